@@ -3,6 +3,7 @@
 import typer
 
 from actors.cli.arguments import ALLOW_NEGATIVE_NUMBERS
+from actors.cli.commands.agent_files import agent_files
 from actors.cli.commands.agents import agents
 from actors.cli.commands.backup import backup, restore
 from actors.cli.commands.call import call
@@ -39,6 +40,7 @@ app.command()(chat)
 app.command(context_settings=ALLOW_NEGATIVE_NUMBERS)(call)
 app.command()(tail)
 app.command()(types)
+agents.add_typer(agent_files)
 app.add_typer(agents, name="agents")
 app.command()(mcp)
 app.command()(docs)

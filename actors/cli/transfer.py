@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import IO
 
+from actors.cli.disk_errors import disk_errors
 from actors.cli.remote import route
 from actors.client.network import Endpoint
 from actors.errors import InvalidInput
@@ -91,9 +92,8 @@ def _zipped(folder: Path, scratch: Path) -> Path:
 @contextmanager
 def _file_errors(path: Path) -> Iterator[None]:
     try:
-        yield
-    except OSError as error:
-        raise InvalidInput(f"Cannot use {error.filename or path}: {error.strerror}.") from None
+        with disk_errors(path):
+            yield
     except sqlite3.Error as error:
         raise InvalidInput(f"{DATABASE} cannot be read: {error}.") from None
     except zipfile.BadZipFile:

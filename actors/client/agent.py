@@ -5,14 +5,17 @@ import json
 import uuid
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Generator
 from contextlib import aclosing
-from typing import Any, Protocol, Self
+from typing import TYPE_CHECKING, Any, Protocol, Self
 from weakref import WeakSet
 
 from actors.client.feed import Feed
 from actors.client.frames import Frame, encode, protocol_frame
 from actors.client.reconnecting_socket import ReconnectingSocket
-from actors.client.transport import Dial, Fetch, SocketClosed
+from actors.client.transport import Dial, Fetch, Request, SocketClosed
 from actors.errors import CallFailed, InvalidInput, OutcomeUnknown
+
+if TYPE_CHECKING:
+    from actors.client.files import FilesClient
 
 # This is longer than the server's own limits, so that its more specific errors arrive first.
 DEFAULT_TIMEOUT = 60.0
@@ -71,6 +74,7 @@ class AgentClient:
         *,
         timeout: float | None = DEFAULT_TIMEOUT,
         wait: float = 0,
+        request: Request | None = None,
     ) -> None:
         self.name = ""
         self.kind = ""
@@ -79,6 +83,7 @@ class AgentClient:
         self.timeout = timeout
         self.listeners: list[Listener] = []
         self._fetch = fetch
+        self._request = request
         self._socket = ReconnectingSocket(dial, self, wait=wait)
         self._calls: dict[str, _PendingCall] = {}
         self._states: WeakSet[Feed[Any]] = WeakSet()
@@ -198,6 +203,15 @@ class AgentClient:
         if self._fetch is None:
             raise InvalidInput("This client was made without `fetch`, so it cannot use HTTP.")
         return await self._fetch(path)
+
+    @property
+    def files(self) -> "FilesClient":
+        """Uploads and downloads, which go by HTTP and do not need the socket."""
+        from actors.client.files import FilesClient
+
+        if self._request is None:
+            raise InvalidInput("This client was made without `request`, so it cannot move files.")
+        return FilesClient(self._request)
 
     async def _run(
         self, call: _PendingCall, args: tuple[object, ...], timeout: float | None

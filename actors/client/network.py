@@ -62,7 +62,9 @@ def connect(
         if isinstance(hop, str) or len(hop) != 2:
             raise InvalidInput(f'sub= takes pairs, as in [("assistant", id)], not {sub!r:.100}.')
         endpoint.path += f"/sub/{_segment(hop[0])}/{_segment(hop[1])}"
-    return AgentClient(endpoint.dial, endpoint.fetch, timeout=timeout, wait=wait)
+    return AgentClient(
+        endpoint.dial, endpoint.fetch, timeout=timeout, wait=wait, request=endpoint.request
+    )
 
 
 class Endpoint:
@@ -75,6 +77,7 @@ class Endpoint:
         query: Mapping[str, str] | None = None,
         headers: Mapping[str, str] | None = None,
         token: Token | None = None,
+        transport: "httpx2.AsyncBaseTransport | None" = None,
     ) -> None:
         try:
             parts = urlsplit(url)
@@ -90,6 +93,7 @@ class Endpoint:
         self._query = [parts.query, urlencode(query or {})]
         self._headers = dict(headers or {})
         self._token = token
+        self._transport = transport
         self._connection_id = uuid.uuid4()
 
     def __str__(self) -> str:
@@ -134,7 +138,9 @@ class Endpoint:
         url, headers = self._url("http", path, query), {**await self._fresh_headers(), **headers}
         try:
             async with (
-                httpx2.AsyncClient(trust_env=self._use_proxy, verify=self._ssl_context) as http,
+                httpx2.AsyncClient(
+                    trust_env=self._use_proxy, verify=self._ssl_context, transport=self._transport
+                ) as http,
                 http.stream(method, url, headers=headers, **options) as response,
             ):
                 if not response.is_success:

@@ -1,9 +1,13 @@
 """What the client needs from a transport, so that tests can run it without a network."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, Protocol
+from contextlib import AbstractAsyncContextManager
+from typing import TYPE_CHECKING, Any, Protocol
 
 from actors.errors import RoostError
+
+if TYPE_CHECKING:
+    import httpx2
 
 DROPPED = 1006
 POLICY_VIOLATION = 1008
@@ -44,3 +48,6 @@ Dial = Callable[[], Awaitable[Socket]]
 
 Fetch = Callable[[str], Awaitable[Any]]
 """GETs a path below the agent's URL, such as `get-messages`, and returns the decoded JSON."""
+
+Request = Callable[..., AbstractAsyncContextManager["httpx2.Response"]]
+"""Takes such a path, a method, headers and httpx2's options. It raises unless that succeeds."""

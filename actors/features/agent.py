@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, ClassVar
 from actors.agent.definition.hooks import S
 from actors.agent.feature import Feature
 from actors.features.ai.feature import Models
+from actors.features.files.feature import FileChanges
 from actors.features.mcp_client.base import McpClientHooks
 from actors.features.mcp_client.feature import McpServers
 from actors.features.workflows.info import RunInfo, RunState
@@ -24,7 +25,7 @@ class Agent(WorkflowHooks[S], McpClientHooks):
     Any hook or method may be `def` or `async def`.
     """
 
-    features: ClassVar[Sequence[Feature]] = (Models(), McpServers(), StartedRuns())
+    features: ClassVar[Sequence[Feature]] = (Models(), McpServers(), StartedRuns(), FileChanges())
 
     _is_roost_base = True
 

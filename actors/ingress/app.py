@@ -10,12 +10,17 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from actors.app import App
 from actors.errors import NotFound
+from actors.features.files.change import client_files_of
+from actors.features.files.paths import ROUTE as FILES_ROUTE
 from actors.ingress import mcp, paths
+from actors.ingress.admin.agents.files import file_routes
 from actors.ingress.admin.secrets import secret_routes
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.rate_limits import UNLIMITED, TokenBucket
 from actors.ingress.auth.request_context import ACCESS_CONTROL
 from actors.ingress.fastapi_app import build_fastapi_app
+from actors.ingress.files.request import FileRequest
+from actors.ingress.files.server import FileServer
 from actors.ingress.request_parts import header
 from actors.ingress.transport.request_body import RequestBody
 from actors.protocol.error_mapping import to_failure
@@ -46,14 +51,20 @@ class IngressApp:
         *,
         root: str,
         gateway: ASGIApp,
+        files: FileServer,
         own_routes: Sequence[APIRouter],
     ) -> None:
         self._access_control = access_control
         self._router = router
         self._message_bytes = settings.limits.message_bytes
         self._gateway = gateway
+        self._files = files
         self._mounts, mcp_routes = mcp.build(app, access_control, router)
-        admin_routes = [access_control.audit.routes(), secret_routes(access_control.vault)]
+        admin_routes = [
+            access_control.audit.routes(),
+            secret_routes(access_control.vault),
+            file_routes(app, files),
+        ]
         self._fastapi_app = build_fastapi_app(app, root, [*own_routes, *mcp_routes, *admin_routes])
         access_control.use_app(app)
 
@@ -92,9 +103,13 @@ class IngressApp:
         return bucket
 
     async def _to_agent(self, scope: Scope, receive: Receive, send: Send) -> None:
-        _, agent, request, bucket = await self._access_control.admit(scope)
+        definition, agent, request, bucket = await self._access_control.admit(scope)
+        route, _, path = request.path.partition("/")
+        if route == FILES_ROUTE and (rules := client_files_of(definition)):
+            about = (definition, agent, path, request.user, bucket, rules)
+            return await self._files.serve(FileRequest(*about, scope, receive, send))
         request.body = await RequestBody(scope, receive, self._message_bytes, bucket).read()
-        await HttpExchange(self._router).run(agent, request, receive, send)
+        return await HttpExchange(self._router).run(agent, request, receive, send)
 
 
 def _preflight(headers: Headers) -> HttpReply | None:

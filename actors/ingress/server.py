@@ -19,6 +19,7 @@ from actors.ingress.admin import routes
 from actors.ingress.admin.metrics import own_figures
 from actors.ingress.app import IngressApp
 from actors.ingress.auth.access_control import AccessControl
+from actors.ingress.files.server import FileServer
 from actors.ingress.provider_keys import ProviderKeys
 from actors.ingress.transport.backlog import BacklogBudget
 from actors.ingress.transport.http_limits import CHECK_SECONDS, BoundedHttp
@@ -75,6 +76,7 @@ class Ingress:
         self._access_control = AccessControl(
             as_app(peer.app), settings, peer.store, peer.router, peer.vault
         )
+        self._files = FileServer(peer.store, peer.router, peer.vault.app_store, settings.limits)
         self._provider_keys = ProviderKeys(settings, peer.vault)
         self._sweeper = Sweeper(
             peer.store,
@@ -154,6 +156,7 @@ class Ingress:
             self._access_control,
             root=peer.code.root,
             gateway=self._gateway,
+            files=self._files,
             own_routes=[
                 routes.app_routes(app),
                 routes.server_routes(peer, self._gateway, lambda: self._stale_since is not None),

@@ -105,6 +105,8 @@ class Limits(BaseModel, extra="forbid", frozen=True):
     """One user's frames and requests together, at one ingress."""
     new_agents_per_hour: PositiveInt = 1000
     """The agents that one user's sockets and requests may create."""
+    upload_bytes_per_day: PositiveInt = 10 * 1024 * MIB
+    """The files that one user uploads."""
 
 
 class StorageSettings(BaseModel, extra="forbid", frozen=True):

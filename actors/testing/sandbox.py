@@ -20,12 +20,14 @@ from actors.agent.messaging.references import CallChannel, Reference
 from actors.agent.threads import fair_threads
 from actors.app import App
 from actors.client import AgentClient
+from actors.client.network import Endpoint
 from actors.errors import SetupError
 from actors.ingress.admin import routes
 from actors.ingress.admin.agents.routes import agent_routes
 from actors.ingress.app import IngressApp
 from actors.ingress.auth.access_control import DEVELOPER, AccessControl
 from actors.ingress.auth.authenticator import Principal
+from actors.ingress.files.server import FileServer
 from actors.ingress.request_parts import header
 from actors.protocol.agent_ids import path_of
 from actors.runtime.routing.due_sweeper import Sweeper
@@ -106,6 +108,9 @@ class Sandbox:
             self.app, self.settings, self.store, self._router, self.secrets
         )
         self.access_control.identity_override = self._identify
+        self._files = FileServer(
+            self.store, self._router, self.secrets.app_store, self.settings.limits
+        )
         self._serve()
         self.http = self.http_as(DEVELOPER)
         """An HTTP client for the app's routes, signed in as the developer."""
@@ -145,13 +150,16 @@ class Sandbox:
             url = httpx2.URL(f"{path}/{below}").copy_merge_params(query or {})
             return (await http.get(url)).raise_for_status().json()
 
-        return await self._exits.enter_async_context(AgentClient(dial, fetch))
+        endpoint = Endpoint(
+            _ORIGIN + path, query=query, headers=http.headers, transport=self._transport()
+        )
+        client = AgentClient(dial, fetch, request=endpoint.request)
+        return await self._exits.enter_async_context(client)
 
     def http_as(self, user: User | None) -> httpx2.AsyncClient:
         self._users[(token := secrets.token_hex(8)).encode()] = user
-        transport = httpx2.ASGITransport(lambda *call: self._ingress_app(*call))
         return httpx2.AsyncClient(
-            transport=transport, base_url=_ORIGIN, headers={_USER_HEADER: token}
+            transport=self._transport(), base_url=_ORIGIN, headers={_USER_HEADER: token}
         )
 
     @staticmethod
@@ -237,11 +245,15 @@ class Sandbox:
             self.access_control,
             root=self._root,
             gateway=PlainTextResponse("The sandbox has no gateway.", 404),
+            files=self._files,
             own_routes=[
                 routes.app_routes(self.app),
                 agent_routes(self.app, self.settings, self.store, self._router, self._hosts),
             ],
         )
+
+    def _transport(self) -> httpx2.ASGITransport:
+        return httpx2.ASGITransport(lambda *call: self._ingress_app(*call))
 
     def _identify(self, scope: Scope) -> Principal | None:
         """The test's user. If there is none, the app's own `auth=` checks the request."""

@@ -35,6 +35,22 @@ class Memory(NamedTuple):
         return self.heap + self.redis
 
 
+class PeakMemory:
+    """Follows the resident memory of some processes from now on, by the kernel's own peak."""
+
+    def __init__(self, processes: Iterable[psutil.Process]) -> None:
+        self._before: dict[psutil.Process, int] = {}
+        for process in processes:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                Path(f"/proc/{process.pid}/clear_refs").write_text("5")  # It resets the peak.
+                self._before[process] = _sizes(process, "status").get("VmRSS", 0)
+
+    def most_added(self) -> int:
+        """The most that any one of them has had beyond what it began with, in bytes."""
+        before = self._before.items()
+        return max(_sizes(process, "status").get("VmHWM", 0) - size for process, size in before)
+
+
 class Server:
     """Roost is measured over all its processes, Ray and Redis included, and the peer by workerd."""
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import io
-from collections.abc import AsyncIterable, AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
-from pathlib import Path
 from typing import Any, Self
 
 import msgspec
@@ -13,15 +12,14 @@ from actors.agent.feature import instance_of
 from actors.agent.instance import Instance
 from actors.agent.messaging.references import Reference, id_of
 from actors.agent.turns.turn import current_turn
-from actors.errors import Forbidden, InvalidInput, OutsideTurn
+from actors.errors import Forbidden, OutsideTurn
 from actors.features.files import paths
-from actors.features.files.contents import BLOCK_BYTES, Contents, check_size
+from actors.features.files.contents import Contents, check_size
 from actors.features.files.directory import Directory
 from actors.features.files.file import File
 from actors.features.files.media_types import media_type_for
+from actors.features.files.sources import Data, pieces_of
 from actors.protocol.agent_ids import path_of
-
-Data = bytes | bytearray | memoryview | Path | AsyncIterable[bytes]
 
 
 class Files:
@@ -44,8 +42,8 @@ class Files:
         """Store a file, in place of any that has this path."""
         path, limits = paths.checked_path(path), self._instance.limits
         media_type = media_type_for(path, media_type)
-        size, pieces = _pieces_of(data)
-        check_size(size, limits)
+        size, pieces = pieces_of(data)
+        check_size(size or 0, limits)
         in_turn, began = self._begin_change(), self._instance.host.clock.now()
         record = await self._contents().write(pieces, limits)
         async with in_turn():
@@ -119,28 +117,3 @@ class Files:
             return nullcontext() if instance.turns.held() else instance.agent.turn()  # type: ignore[attr-defined]
 
         return in_turn
-
-
-def _pieces_of(data: Data) -> tuple[int, AsyncIterable[bytes]]:
-    """With the size, as far as it is known."""
-    if isinstance(data, bytes | bytearray | memoryview):
-        return memoryview(data).nbytes, _one_piece(data)
-    if isinstance(data, Path):
-        return data.stat().st_size, _read_from_disk(data)
-    if isinstance(data, AsyncIterable):
-        return 0, data
-    hint = " For text, pass text.encode()." if isinstance(data, str) else ""
-    raise InvalidInput(
-        f"A file's data must be bytes, a Path or an async iterator of bytes, not "
-        f"{type(data).__name__}.{hint}"
-    )
-
-
-async def _one_piece(data: Any) -> AsyncIterator[bytes]:
-    yield data
-
-
-async def _read_from_disk(path: Path) -> AsyncIterator[bytes]:
-    with await asyncio.to_thread(path.open, "rb") as file:
-        while piece := await asyncio.to_thread(file.read, BLOCK_BYTES):
-            yield piece

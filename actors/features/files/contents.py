@@ -103,7 +103,9 @@ class Contents:
             await self._objects.copy(key, self._prefix + name)
         return msgspec.structs.replace(record, content=name)
 
-    def read(self, path: str, record: FileRecord, start: int, end: int) -> AsyncIterator[bytes]:
+    def read(
+        self, path: str, record: FileRecord, start: int, end: int
+    ) -> AsyncGenerator[bytes, None]:
         return read_content(self._objects, self._agent, path, record, start, end)
 
 
@@ -141,7 +143,7 @@ def too_slow() -> LimitExceeded:
     error = LimitExceeded(
         f"A file must be uploaded and committed within {UPLOAD_SECONDS // 60} minutes."
     )
-    error.status = 408
+    error.status, error.headers = 408, (("connection", "close"),)
     return error
 
 

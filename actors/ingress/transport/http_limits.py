@@ -55,6 +55,7 @@ class BoundedHttp(HttpToolsProtocol):
         """Called every `CHECK_SECONDS`."""
         between_requests = self.cycle is None or self.cycle.response_complete
         waits_for_client = between_requests or (self._in_body and not self.flow.read_paused)
+        waits_for_client |= self.transport.is_closing()  # It closes only once all is written.
         if waits_for_client and self.timeout_keep_alive_task is None:
             self._checks += 1
             if self._checks > _MOST_CHECKS:

@@ -4,7 +4,8 @@ import ast
 
 import pytest
 
-from actors import App
+from actors import App, ClientFiles, rpc
+from actors.errors import CallFailed
 from tests.support.docs import examples
 
 
@@ -31,3 +32,23 @@ async def test_the_examples(page):
     assert await page["Reports"].named("a b").write("q2", "") == (
         "/agents/reports/a%20b/_files/reports/q2.txt"
     )
+
+
+async def test_the_library_indexes_refuses_and_forgets(page, start):
+    class Library(page["Library"]):
+        features = (ClientFiles(),)
+
+        @rpc
+        def words(self) -> dict:
+            return dict(self.kv)
+
+    roost = await start(app=App([Library]))
+    library = await roost.connect(Library)
+    await library.files.upload("a.txt", b"three short words")
+    with pytest.raises(CallFailed, match="Only plain text"):
+        await library.files.upload("a.png", b"")
+    await roost.settle()
+
+    assert await library.call("words") == {"a.txt": 3}
+    await library.files.delete("a.txt")
+    assert await library.call("words") == {}

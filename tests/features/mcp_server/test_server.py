@@ -391,6 +391,7 @@ async def test_a_question_outlasts_sleep_a_crash_and_its_ingress(roost, raw):
         roost.access_control,
         root=".",
         gateway=None,
+        files=None,
         own_routes=[],
     )
     async with listening(replica) as url:

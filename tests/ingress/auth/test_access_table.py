@@ -43,6 +43,8 @@ GET /secrets, PUT /secrets/{name}, DELETE /secrets/{name}
 GET /agents, GET /agent, DELETE /agent, GET /agent/kv, POST /agent/sql, POST /agent/call
 GET /agent/stack, POST /agent/restart
 POST /agent/sleep, POST /agent/job/retry, DELETE /agent/job, GET /agent/export, PUT /agent/import
+GET /agent/_files/{path}, PUT /agent/_files/{path}
+POST /agent/_files/{path}, DELETE /agent/_files/{path}
 GET /logs, GET /logs/errors/{error_id}
 GET /gateway/models, GET /gateway/log, GET /gateway/totals
 GET /checks

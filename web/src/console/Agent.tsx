@@ -15,6 +15,7 @@ import {
   type Method,
   to,
 } from "./api";
+import { Files } from "./Files";
 import { AgentLink, ErrorText, Live } from "./parts";
 import { SchemaForm } from "./SchemaForm";
 import { Sql } from "./Sql";
@@ -99,7 +100,7 @@ export function Agent({ id }: { id: string }) {
               </button>
             }
             title={`Destroy ${id}?`}
-            about="Its state, database, messages, jobs and children are deleted for good."
+            about="Its state, database, messages, files, jobs and children are deleted for good."
             submit="Destroy"
             run={destroy}
           />
@@ -114,6 +115,7 @@ export function Agent({ id }: { id: string }) {
           Overview: agent ? <Overview agent={agent} /> : unborn,
           Call: <Methods id={id} kind={kind} />,
           SQL: agent ? <Sql id={id} /> : unborn,
+          Files: agent ? <Files id={id} /> : unborn,
           Jobs: agent ? <Jobs agent={agent} /> : unborn,
           Chat: chats && (agent || isNew) && (
             <Suspense>

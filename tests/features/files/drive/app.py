@@ -7,7 +7,7 @@ from pathlib import Path
 
 from starlette.responses import StreamingResponse
 
-from actors import Agent, Anyone, App, Feature, File, UserError, on_event, rpc
+from actors import Agent, Anyone, App, ClientFiles, Feature, File, UserError, on_event, rpc
 
 
 class Journal(Feature):
@@ -34,7 +34,7 @@ class Journal(Feature):
 
 class Drive(Agent):
     access = Anyone()
-    features = (Journal(),)
+    features = (Journal(), ClientFiles())
 
     @rpc
     async def write(self, path: str, text: str, fail: bool = False) -> File:
@@ -66,14 +66,6 @@ class Drive(Agent):
         async for piece in self.files.stream(path):
             digest.update(piece)
         return digest.hexdigest()
-
-    @rpc
-    async def copy_from(self, name: str, path: str) -> File:
-        return await self.files.copy(path, source=Drive.named(name))
-
-    @rpc
-    def new_child(self, name: str) -> None:
-        self.children.create(Drive, name)
 
     @rpc
     async def hold(self, until: str) -> None:
