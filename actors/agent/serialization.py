@@ -37,7 +37,10 @@ def require_finite(value: object, what: str) -> None:
     with suppress(TypeError, ValueError, OverflowError, RecursionError):
         if not _HUGE_FLOAT.search(msgspec.msgpack.encode(value, enc_hook=_packable)):
             return
-    if is_non_finite(plain := _ANY.to_python(value, warnings=False)):
+    plain = value
+    with suppress(TypeError):  # The models in a set cannot be turned into dicts.
+        plain = _ANY.to_python(value, warnings=False)
+    if is_non_finite(plain):
         problem = at(innermost(plain, is_non_finite), "it is NaN or infinity")
         raise InvalidInput(f"{what} is not JSON: {problem}.")
 

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import hashlib
 import math
+import random
 from datetime import UTC, date, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
@@ -17,7 +18,9 @@ from hypothesis import strategies as st
 from pydantic import AfterValidator, BaseModel, Field, PrivateAttr, SecretStr, field_serializer
 
 from actors import Agent, App, Workflow, rpc
+from actors.agent.data.extra_fields import ExtraFields
 from actors.agent.definition.signatures import Signature
+from actors.agent.definition.state_codec import StateCodec
 from actors.errors import CallFailed, InvalidInput
 from actors.protocol.messages import Arguments
 from actors.testing import Sandbox
@@ -348,3 +351,52 @@ async def test_an_event_brings_bytes_to_a_run_that_expects_them():
         for part in (PNG, b"abcd"):
             await run.send_event("part", part)
         assert (await run.wait()).output == [PNG, b"abcd"]
+
+
+class Cat(BaseModel, frozen=True):
+    lives: int
+    weight: float | None = None
+
+
+class Dog(BaseModel, frozen=True):
+    tricks: int
+
+
+class Fish(BaseModel, frozen=True):
+    fins: int
+
+
+PETS = {each for n in range(8) for each in (Cat(lives=n), Dog(tricks=n), Fish(fins=n))}
+
+
+class Home(BaseModel):
+    pets: set[Cat | Dog | Fish] = PETS
+    visits: int = 0
+
+
+async def test_a_set_of_models_beside_none_is_stored_and_sent():
+    class House(Agent[Home]):
+        @rpc
+        def look(self, weight: str) -> Any:
+            return Home(pets={*self.state.pets, Cat(lives=9, weight=float(weight))})
+
+    async with Sandbox(App([House])) as roost:
+        client = await roost.connect(House)
+        assert len((await client.call("look", "1"))["pets"]) == 25
+        with pytest.raises(CallFailed, match="pets: it is NaN or infinity"):
+            await client.call("look", "inf")
+
+
+@pytest.mark.parametrize("extra", [{}, {"added": 1}])
+def test_a_set_of_several_models_opens_in_whatever_order_it_was_stored(extra):
+    codec = StateCodec(Home)
+    pets = [pet.model_dump() | extra for pet in PETS]
+    random.Random(1).shuffle(pets)
+    whole = msgspec.json.encode({"pets": pets, "visits": 0})
+
+    state = codec.load(whole, may_have_extra=bool(extra))
+    known = codec.dump(state)
+    again = msgspec.json.decode(ExtraFields(state, known, whole).added_to(state, known))
+
+    assert state.pets == PETS
+    assert sorted(map(str, again["pets"])) == sorted(map(str, pets))

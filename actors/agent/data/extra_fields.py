@@ -121,13 +121,25 @@ def _is_set(value: object) -> bool:
 
 def _in_order_of(known: list[Any], whole: list[Any]) -> list[Any]:
     """A set is stored in any order, so find each of its items by the fields that are known."""
-    fields = list(known[0]) if known and isinstance(known[0], dict) else []
+    places: dict[tuple[str, ...], list[int]] = defaultdict(list)
+    for place, item in enumerate(known):
+        if isinstance(item, dict):
+            places[tuple(item)].append(place)
+    ordered, unused = list(known), [item for item in whole if isinstance(item, dict)]
+    # The items may be of several models, and one's fields may include all of another's.
+    for fields in sorted(places, key=len, reverse=True):
+        by_values: dict[bytes, deque[Any]] = defaultdict(deque)
+        for item in unused:
+            by_values[_flat(item, fields)].append(item)
+        for place in places[fields]:
+            if same := by_values[_flat(known[place], fields)]:
+                ordered[place] = same.popleft()
+        unused = [item for items in by_values.values() for item in items]
+    return ordered
 
-    def flat(item: Any) -> bytes:
-        values = (item.get(key) for key in fields) if isinstance(item, dict) else ()
-        return msgspec.json.encode([each for each in values if not isinstance(each, dict | list)])
 
-    by_fields: dict[bytes, deque[Any]] = defaultdict(deque)
-    for item in whole:
-        by_fields[flat(item)].append(item)
-    return [by_fields[key].popleft() if by_fields[key := flat(item)] else item for item in known]
+def _flat(item: dict[str, Any], fields: tuple[str, ...]) -> bytes:
+    values = {key: item[key] for key in fields if key in item}
+    return msgspec.json.encode(
+        {key: None if isinstance(each, dict | list) else each for key, each in values.items()}
+    )

@@ -1,5 +1,6 @@
 """Turns a state model into JSON and back. A value that would not come back is refused."""
 
+from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
 from typing import Any, get_args, get_origin
@@ -92,10 +93,10 @@ class StateCodec:
         again = self._encode(state, False)
         if again != data:
             stored, kept = msgspec.json.decode(data), msgspec.json.decode(again)
-            dropped = next(_dropped_fields(stored, kept, ""), None)
+            dropped = _first_dropped(stored, kept)
             if dropped and not may_have_extra:
                 raise self._misfit(f"it has no field {dropped}")
-            if dropped and (added := next(_dropped_fields(kept, stored, ""), None)):
+            if dropped and (added := _first_dropped(kept, stored)):
                 raise self._misfit(f"it has no field {dropped}, and a new field {added}")
         return state
 
@@ -212,6 +213,24 @@ def _types_within(annotation: Any, seen: set[type]) -> Iterator[type]:
                 yield from _types_within(field.annotation, seen)
     for argument in get_args(annotation):
         yield from _types_within(argument, seen)
+
+
+def _first_dropped(stored: Any, kept: Any) -> str | None:
+    if not (suspects := list(_dropped_fields(stored, kept, ""))):
+        return None
+    # A set comes back in any order, so a field may only have moved along with its item.
+    fewer = Counter(_field_paths(stored, "")) - Counter(_field_paths(kept, ""))
+    return next((path for path in suspects if path in fewer), None)
+
+
+def _field_paths(data: Any, path: str) -> Iterator[str]:
+    if isinstance(data, dict):
+        for key, value in data.items():
+            yield path + key
+            yield from _field_paths(value, f"{path}{key}.")
+    elif isinstance(data, list):
+        for item in data:
+            yield from _field_paths(item, path)
 
 
 def _dropped_fields(stored: Any, kept: Any, path: str) -> Iterator[str]:
