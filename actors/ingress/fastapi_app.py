@@ -1,6 +1,7 @@
 """The FastAPI app that serves Roost's own routes, the app's routes and the app's static files."""
 
 from collections.abc import AsyncIterator, Callable, Sequence
+from html import escape
 from pathlib import Path
 
 from fastapi import APIRouter, Depends, FastAPI, Request, Response
@@ -20,10 +21,12 @@ from actors.ingress.app_code import serving_route
 from actors.ingress.auth import login_routes
 from actors.ingress.auth.access_control import READS
 from actors.ingress.auth.authenticator import NOBODY
+from actors.ingress.auth.login_pages import no_admin_page, page
 from actors.ingress.auth.request_context import PRINCIPAL, access_control_of, sign_in_first
 from actors.ingress.request_parts import client_address, header
 from actors.ingress.transport.request_body import RequestBody
 from actors.protocol.error_mapping import to_failure
+from actors.protocol.messages import Failure
 from actors.runtime.routing.http_exchange import failure_reply, send_reply
 
 _ADMIN_PATHS = ("/_roost/", "/metrics/")
@@ -117,8 +120,8 @@ class _AccessMiddleware:
             pass
         except Exception as error:
             failure = to_failure(error, f"{scope['method']} {scope['path']!r}")
-            if not status and isinstance(error, Unauthorized) and _can_sign_in(scope):
-                await sign_in_first(scope)(scope, receive, watched)
+            if not status and (shown := _page_for(error, failure, scope)):
+                await shown(scope, receive, watched)
             elif not status:
                 await send_reply(watched, failure_reply(failure))
         finally:
@@ -144,16 +147,22 @@ class _AccessMiddleware:
             body.release()
 
 
-def _can_sign_in(scope: Scope) -> bool:
-    """Whether a browser is asking for a page, and signing in could give it access."""
-    path = f"{scope['path']}/"
-    return (
-        scope["method"] == "GET"
-        and b"text/html" in (header(scope["headers"], b"accept") or b"")
-        and scope.get("user") is None
-        and not path.startswith("/auth/")
-        and (access_control_of(scope).app.signs_in or path.startswith(_ADMIN_PATHS))
-    )
+def _page_for(error: Exception, failure: Failure, scope: Scope) -> Response | None:
+    """What to show a browser that asked for a page, where a program would get JSON."""
+    if scope["method"] != "GET" or b"text/html" not in (header(scope["headers"], b"accept") or b""):
+        return None
+    app, user, path = access_control_of(scope).app, scope.get("user"), f"{scope['path']}/"
+    is_for_admins = path.startswith(_ADMIN_PATHS)
+    can_sign_in = (app.signs_in or is_for_admins) and not path.startswith("/auth/")
+    if isinstance(error, Unauthorized) and user is None and can_sign_in:
+        return sign_in_first(scope)
+    if is_for_admins and user and not app.is_admin(user):
+        return no_admin_page(scope, user)
+    if path.startswith(_PRIVATE_PATHS):
+        return page(
+            "This page cannot be shown", f"<p>{escape(failure.message)}</p>", failure.status
+        )
+    return None
 
 
 def _add_safety_headers(start: Message, scope: Scope, private: bool) -> None:

@@ -168,3 +168,36 @@ async def test_no_other_site_signs_its_visitors_in_or_out(serve_app, path):
     assert (
         await roost.http.post(path, data={"token": signed()}, headers=headers)
     ).status_code == 403
+
+
+async def test_a_request_from_the_page_of_another_user_is_refused(serve_app):
+    roost = await serve_app(JWT(SHARED_KEY, audience=AUDIENCE))
+    await roost.http.post("/auth/login", data={"token": signed(sub="é a")})
+
+    for expected, status in (("%C3%A9%20a", 200), ("bo", 401)):
+        headers = {"x-roost-expected-user": expected}
+        assert (await roost.http.get("/auth/me", headers=headers)).status_code == status
+        assert (await roost.http.get(f"{ME}?_user={expected}")).status_code == status
+
+
+async def test_a_page_learns_who_is_signed_in_and_whether_they_can_sign_out(serve_app):
+    roost = await serve_app(JWT(SHARED_KEY, audience=AUDIENCE))
+    token = signed(name="Ada L.", roles=["b", "a"])
+    ada = {"id": "ada", "name": "Ada L.", "roles": ["a", "b"], "admin": False}
+
+    async def identity(**options):
+        return tuple((await roost.http.get("/auth/identity", **options)).json().values())
+
+    assert await identity() == (None, True, False)
+    assert await identity(headers=bearer(token)) == (ada, True, False)
+    await roost.http.post("/auth/login", data={"token": token})
+    assert await identity() == (ada, True, True)
+    refused = await roost.http.get("/_roost/", headers=PAGE)
+    assert (refused.status_code, "Ada L.</bdi></b>, who is not" in refused.text) == (403, True)
+    assert (await roost.http.get("/_roost/")).json()["error"] == "This is for admins."
+
+
+async def test_trying_again_after_a_refusal_keeps_the_destination(serve_app, provider):
+    provider.id_claims = {"nonce": "other"}
+    roost = await serve_app(OIDC(provider.url, "client"))
+    assert "?next=%2Fa%23b" in (await sign_in(roost, provider, next="/a#b")).text

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import hashlib
+import html
 import time
 from urllib.parse import parse_qsl, urlsplit
 
@@ -77,6 +78,7 @@ class ScriptedProvider:
         app = web.Application()
         app.router.add_get("/.well-known/openid-configuration", self._describe)
         app.router.add_get("/keys", self._list_keys)
+        app.router.add_get("/login/oauth/authorize", self._ask)
         app.router.add_post("/login/oauth/access_token", self._give_token)
         app.router.add_get("/api/v3/user", self._give_profile)
         await (runner := web.AppRunner(app)).setup()
@@ -91,6 +93,10 @@ class ScriptedProvider:
         """Where the provider sends the browser back to."""
         self._asked = query_of(login_url)
         return f"{self._asked['redirect_uri']}?code=the-code&state={self._asked['state']}"
+
+    async def _ask(self, request):
+        link = f'<a href="{html.escape(self.approve(request.url))}">Authorize</a>'
+        return web.Response(text=link, content_type="text/html")
 
     async def _describe(self, request):
         paths = {

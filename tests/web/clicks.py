@@ -29,3 +29,31 @@ def say(page, text):
     expect(button(page, "Send")).to_be_visible()
     page.get_by_label("Message", exact=True).fill(text)
     page.keyboard.press("Enter")
+
+
+def turn_to(page, section):
+    follow(page.get_by_role("navigation"), section)
+
+
+def tab(page, name):
+    page.get_by_role("tab", name=name).click()
+
+
+def downloaded(page, target):
+    with page.expect_download() as download:
+        target.click()
+    return download.value.path().read_text("utf-8-sig")
+
+
+def centre_of(target):
+    target.hover()
+    box = target.bounding_box()
+    return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+
+def click_twice(target, milliseconds):
+    """Two clicks on one spot, whatever has come to be there. Neither is marked as a double."""
+    page, point = target.page, centre_of(target)
+    page.mouse.click(*point)
+    page.wait_for_timeout(milliseconds)
+    page.mouse.click(*point)

@@ -1,12 +1,18 @@
 """Chromium, driven as a person would. With SCREENSHOTS set to a folder, `review` saves to it."""
 
 import os
+import shutil
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import urlencode, urlsplit
 
+import httpx2
 import pytest
+from aiohttp import web
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.support.provider import Provider
+from tests.support.server import DevServer
 from tests.web.model import Model, in_thread
 
 DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 800}
@@ -35,15 +41,17 @@ def driver(chromium, web_modules):
 
 @pytest.fixture
 def visit(driver):
-    """Opens a tab as a new visitor. None may throw, or ask another host for anything."""
+    """Opens a tab as a new visitor. None may throw or, unless it `leaves`, ask another host."""
     contexts, complaints = [], []
 
-    def visit(url):
-        contexts.append(context := driver.new_context(viewport=DESKTOP, timezone_id="Asia/Tokyo"))
+    def visit(url, leaves=False):
+        options = {"viewport": DESKTOP, "timezone_id": "Asia/Tokyo", "ignore_https_errors": True}
+        contexts.append(context := driver.new_context(**options))
         context.set_default_timeout(MILLISECONDS)
         page, own = context.new_page(), (urlsplit(url).netloc, "")
         page.on("pageerror", lambda error: complaints.append(error.stack))
-        page.on("request", lambda r: urlsplit(r.url).netloc in own or complaints.append(r.url))
+        if not leaves:
+            page.on("request", lambda r: urlsplit(r.url).netloc in own or complaints.append(r.url))
         page.goto(url)
         return page
 
@@ -81,3 +89,43 @@ def review(web_modules):
         assert overflow <= 0
 
     return review
+
+
+@pytest.fixture(scope="module")
+def collector():
+    """Its `spans` are those that have come by OTLP."""
+
+    async def collect(request):
+        for resource in ExportTraceServiceRequest.FromString(await request.read()).resource_spans:
+            collector.spans += [span for scope in resource.scope_spans for span in scope.spans]
+        return web.Response()
+
+    collector = Provider()
+    collector.spans = []
+    collector.script(collect)
+    with in_thread(collector):
+        yield collector
+
+
+@pytest.fixture(scope="module")
+def server(model, collector, web_modules, tmp_path_factory):
+    """The app in `app/`. A file that needs another app has a fixture of this name too."""
+    folder = tmp_path_factory.mktemp("console")
+    shutil.copy(Path(__file__).with_name("app") / "app.py", folder)
+    settings = [f'[tracing]\nsample = 1\notlp_url = "{collector.url}/v1/traces"', model.settings()]
+    settings += ["[gateway]\nlog_characters = 6000"]
+    settings += [model.settings(task, task) for task in ("embed", "transcribe", "speak", "image")]
+    (folder / "roost.toml").write_text("".join(settings))
+    with DevServer(folder, folder / ".roost") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def api(server):
+    with httpx2.Client(base_url=f"{server.url}/_roost/api/", timeout=60) as http:
+        yield http
+
+
+@pytest.fixture
+def console(server, visit):
+    return lambda page="", **query: visit(f"{server.url}/_roost#/{page}?{urlencode(query)}")

@@ -3,81 +3,21 @@
 import csv
 import json
 import re
-import shutil
 import subprocess
 import sys
-from pathlib import Path
-from urllib.parse import urlencode
 
-import httpx2
 import pytest
-from aiohttp import web
 from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from playwright.sync_api import expect
 
-from tests.support.provider import Provider
-from tests.support.server import DevServer
 from tests.support.waiting import wait_until
-from tests.web.clicks import button, card, follow, press, say, sees
-from tests.web.model import MARKUP, PNG, in_thread, silence
+from tests.web.clicks import button, card, downloaded, follow, press, say, sees, tab, turn_to
+from tests.web.model import MARKUP, PNG, silence
 
 pytestmark = pytest.mark.slow
 
 FILE = ("name", "mimeType", "buffer")
-
-
-@pytest.fixture(scope="module")
-def collector():
-    """Its `spans` are those that have come by OTLP."""
-
-    async def collect(request):
-        for resource in ExportTraceServiceRequest.FromString(await request.read()).resource_spans:
-            collector.spans += [span for scope in resource.scope_spans for span in scope.spans]
-        return web.Response()
-
-    collector = Provider()
-    collector.spans = []
-    collector.script(collect)
-    with in_thread(collector):
-        yield collector
-
-
-@pytest.fixture(scope="module")
-def server(model, collector, web_modules, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("console")
-    shutil.copy(Path(__file__).with_name("app") / "app.py", folder)
-    settings = [f'[tracing]\nsample = 1\notlp_url = "{collector.url}/v1/traces"', model.settings()]
-    settings += ["[gateway]\nlog_characters = 6000"]
-    settings += [model.settings(task, task) for task in ("embed", "transcribe", "speak", "image")]
-    (folder / "roost.toml").write_text("".join(settings))
-    with DevServer(folder, folder / ".roost") as server:
-        yield server
-
-
-@pytest.fixture(scope="module")
-def api(server):
-    with httpx2.Client(base_url=f"{server.url}/_roost/api/", timeout=60) as http:
-        yield http
-
-
-@pytest.fixture
-def console(server, visit):
-    return lambda page="", **query: visit(f"{server.url}/_roost#/{page}?{urlencode(query)}")
-
-
-def turn_to(page, section):
-    follow(page.get_by_role("navigation"), section)
-
-
-def tab(page, name):
-    page.get_by_role("tab", name=name).click()
-
-
-def downloaded(page, target):
-    with page.expect_download() as download:
-        target.click()
-    return download.value.path().read_text("utf-8-sig")
 
 
 @pytest.mark.smoke
@@ -142,6 +82,7 @@ def test_an_agent_is_called_inspected_and_destroyed(console, review):
     press(page, "Retry")
     sees(page, "No job has failed")
     press(page, "Cancel")
+    press(page, "Cancel the job")
     sees(page, "Nothing is scheduled")
     tab(page, "Overview")
     sees(card(page, "State"), '"items": 1')

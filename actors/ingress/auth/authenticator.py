@@ -6,7 +6,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
-from urllib.parse import unquote_plus
+from urllib.parse import unquote, unquote_plus
 
 import msgspec
 from starlette.exceptions import HTTPException
@@ -32,6 +32,7 @@ _TRUST_SECONDS = 1
 _SIGNED_FACTOR = 30
 """A signed token is accepted this many times as long, since signing keys are seldom revoked."""
 _TOKEN_IN_URL = re.compile(rb"(?:^|&)token=([^&]*)")
+_USER_IN_URL = re.compile(rb"(?:^|&)_user=([^&]*)")
 _CREDENTIALS = (b"authorization", b"cookie")
 _MOST_TRUSTED = 10_000
 _TOKEN_LENGTH = 16 * 1024
@@ -87,6 +88,8 @@ class Authenticator:
             principal = await self.check(Credential(token, False))
         elif session := cookie(scope, cookie_name):
             principal = await self.check(Credential(session, True))
+            if principal.user and _expected_user(scope, in_url) not in (None, principal.user.id):
+                return Principal(None, refusal="Another user has signed in with this browser.")
         if principal.user is None and self._functions:
             return await self._ask_functions(scope) or principal
         return principal
@@ -171,6 +174,14 @@ class Authenticator:
             if user is not None:
                 raise TypeError(f"auth= must return a User or None, not {type(user).__name__}.")
         return None
+
+
+def _expected_user(scope: Scope, in_url: bool) -> str | None:
+    """Whom the page was loaded for. Tabs share the cookie, so it may now be another user's."""
+    if in_url and (found := _USER_IN_URL.search(scope["query_string"])):
+        return unquote_plus(found[1].decode("latin-1"))
+    named = header(scope["headers"], b"x-roost-expected-user")
+    return None if named is None else unquote(named)
 
 
 def _sendable(user: User) -> User:

@@ -6,7 +6,7 @@ import secrets
 import time
 from html import escape
 from typing import Any
-from urllib.parse import parse_qs, urlencode, urlsplit
+from urllib.parse import parse_qs, urlsplit
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import RedirectResponse
@@ -16,10 +16,18 @@ from actors.auth.grants import keep_grant
 from actors.auth.oauth import Attempt, OAuth, explain_refusal
 from actors.errors import Forbidden, InvalidInput, NotFound, Unauthorized
 from actors.ingress.auth.authenticator import COOKIE, Credential
-from actors.ingress.auth.login_pages import page
+from actors.ingress.auth.login_pages import (
+    display_name,
+    login_url,
+    onward_page,
+    page,
+    providers_of,
+    sign_in_page,
+)
 from actors.ingress.auth.origins import FOREIGN, OTHER_SITE
 from actors.ingress.auth.request_context import (
     LOGIN,
+    LOGOUT,
     access_control_of,
     get_cookie,
     principal_of,
@@ -35,10 +43,6 @@ _FORM_BYTES = 32 * 1024
 _NEXT_LENGTH = 2000
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
-_TOKEN_FORM = """<form method="post" action="{action}">
-<label>Token <input name="token" type="password" required autofocus autocomplete="off"></label>
-<button>Sign in</button></form>"""
-
 routes = APIRouter(include_in_schema=False)
 
 
@@ -49,11 +53,12 @@ async def log_in(request: Request, next: str = "/") -> Response:
     if access_control.identity_override and access_control.identity_override(request.scope):
         return RedirectResponse(next, 303)
     _check_request(request)
-    providers = _providers(request)
-    default = [*providers].pop() if len(providers) == 1 else ""
-    provider = providers.get(request.query_params.get("with") or default)
+    providers, chosen = providers_of(request.scope), request.query_params.get("with")
+    provider = providers.get(chosen or ([*providers].pop() if len(providers) == 1 else ""))
     if provider is None:
-        return _login_page(request, next)
+        return sign_in_page(request.scope, next)
+    if not chosen and request.headers.get("sec-fetch-dest") == "document":
+        return onward_page(request.scope, next, provider.name)
     state, verifier, nonce = (secrets.token_urlsafe(32) for _ in range(3))
     redirect_uri = public_url(request.scope) + _CALLBACK
     attempt = Attempt(state, verifier, nonce, redirect_uri, next, time.time() + _ATTEMPT_SECONDS)
@@ -66,8 +71,10 @@ async def log_in(request: Request, next: str = "/") -> Response:
 @routes.get(_CALLBACK)
 async def call_back(request: Request, state: str = "", code: str = "", iss: str = "") -> Response:
     _check_request(request)
+    next = "/"
     try:
         provider, attempt = _attempt(request, state)
+        next = attempt.next
         if iss:
             await provider.check_issuer(iss)
         if not code:
@@ -75,11 +82,11 @@ async def call_back(request: Request, state: str = "", code: str = "", iss: str 
             raise Unauthorized(f"The provider did not sign you in: {reason}")
         user, grant = await provider.finish(attempt, code)
     except (Unauthorized, Forbidden) as refusal:
-        body = f'<p>{escape(str(refusal))}</p><a href="{LOGIN}">Try again</a>'
+        body = f'<p>{escape(str(refusal))}</p><a href="{login_url(next)}">Try again</a>'
         response = page("Not signed in", body, refusal.status)
     else:
         await keep_grant(provider.name, user.id, grant)
-        response = await _begin_session(request, attempt.next, user, provider.name)
+        response = await _begin_session(request, next, user, provider.name)
     set_cookie(request.scope, response, _attempt_cookie(state), "", 0)
     return response
 
@@ -94,11 +101,11 @@ async def log_in_with_token(request: Request, next: str = "/") -> Response:
     principal = await access_control_of(request.scope).authenticator.by_token(token)
     next = _destination(request, next)
     if principal.user is None:
-        return _login_page(request, next, principal.refusal or "The token is not known.")
+        return sign_in_page(request.scope, next, principal.refusal or "The token is not known.")
     return await _begin_session(request, next, principal.user, "a token", token, principal.expires)
 
 
-@routes.post("/auth/logout")
+@routes.post(LOGOUT)
 async def log_out(request: Request, next: str | None = None) -> Response:
     _check_origin(request)
     await _end_session(request)
@@ -118,6 +125,21 @@ async def who_am_i(request: Request) -> dict[str, Any]:
         raise access_control.refusal(principal, "see who you are")
     admin = access_control.app.is_admin(user)
     return {"id": user.id, "roles": user.roles, "claims": user.claims, "admin": admin}
+
+
+@routes.get("/auth/identity")
+async def describe_visitor(request: Request) -> dict[str, Any]:
+    """What a page shows of its user. It answers a visitor who is not signed in too."""
+    app, principal = access_control_of(request.scope).app, principal_of(request.scope)
+    shown, credential = None, principal.credential
+    if user := principal.user:
+        roles, admin = sorted(user.roles), app.is_admin(user)
+        shown = {"id": user.id, "name": display_name(user), "roles": roles, "admin": admin}
+    return {
+        "user": shown,
+        "can_sign_in": app.signs_in,
+        "can_sign_out": bool(credential and credential.is_session),
+    }
 
 
 async def _begin_session(
@@ -155,7 +177,8 @@ def _attempt(request: Request, state: str) -> tuple[OAuth, Attempt]:
     if found := sealed_values.read(value, tuple[str, Attempt], "login attempt"):
         name, attempt = found
         fits = hmac.compare_digest(attempt.state.encode(), state.encode())
-        if fits and attempt.expires > time.time() and (provider := _providers(request).get(name)):
+        provider = providers_of(request.scope).get(name)
+        if fits and attempt.expires > time.time() and provider:
             return provider, attempt
     raise Unauthorized("This sign-in took too long, or began in another browser.")
 
@@ -163,11 +186,6 @@ def _attempt(request: Request, state: str) -> tuple[OAuth, Attempt]:
 def _attempt_cookie(state: str) -> str:
     """Each attempt has its own cookie, so that sign-ins in two tabs do not overwrite each other."""
     return f"roost-attempt-{state.encode()[:4].hex()}"
-
-
-def _providers(request: Request) -> dict[str, OAuth]:
-    methods = access_control_of(request.scope).app.auth
-    return {method.name: method for method in methods if isinstance(method, OAuth)}
 
 
 def _check_request(request: Request) -> None:
@@ -195,16 +213,3 @@ def _destination(request: Request, wanted: str) -> str:
     trusted = origin and access_control_of(request.scope).origins.trusts(request.scope, origin[1])
     is_safe = trusted or _OWN_PATH.fullmatch(wanted)
     return wanted if is_safe and len(wanted) <= _NEXT_LENGTH else "/"
-
-
-def _login_page(request: Request, next: str, problem: str = "") -> Response:
-    def url(**more: str) -> str:
-        return escape(f"{LOGIN}?{urlencode({'next': next, **more})}")
-
-    links = (
-        f'<p><a href="{url(**{"with": name})}">Sign in with {escape(name)}</a></p>'
-        for name in _providers(request)
-    )
-    form = _TOKEN_FORM.format(action=url())
-    body = f'<p role="alert">{escape(problem)}</p>{"".join(links)}{form}'
-    return page("Sign in", body, 401 if problem else 200)

@@ -10,7 +10,7 @@ from actors.ingress.auth.authenticator import SECURE, Principal
 from actors.ingress.request_parts import cookie, path_and_query
 
 ACCESS_CONTROL, PRINCIPAL = "roost.access_control", "roost.principal"
-LOGIN = "/auth/login"
+LOGIN, LOGOUT = "/auth/login", "/auth/logout"
 
 
 def access_control_of(scope: Scope) -> AccessControl:

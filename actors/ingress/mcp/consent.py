@@ -31,7 +31,7 @@ It will be able to do there all that you can.</p>
 Allow it only if you have just asked for this.</p>
 <form method="post" action="{action}"><input type="hidden" name="request" value="{request}">
 <button name="decision" value="deny">Deny</button>
-<button name="decision" value="allow">Allow</button></form>"""
+<button name="decision" value="allow" class="primary">Allow</button></form>"""
 
 
 class _ConsentRequest(msgspec.Struct, array_like=True):

@@ -76,6 +76,7 @@ ROUTES = {
     "GET /auth/callback": OWN_CREDENTIAL,
     "POST /auth/logout": ANYONE,
     "GET /auth/me": SIGNED_IN,
+    "GET /auth/identity": ANYONE,
     "GET /v1/models": OWN_CREDENTIAL,
     **{f"POST /v1/{route}": OWN_CREDENTIAL for route in GATEWAY_ROUTES},
     "POST /mcp": OWNER,

@@ -1,5 +1,7 @@
 import type { ReactNode } from "react";
 import { Logo, Problem, Status, ThemeButton } from "../ui/basics";
+import { Account, SignIn } from "../ui/Identity";
+import { useSession } from "../ui/session";
 import "./chat.css";
 
 type Props = {
@@ -11,7 +13,7 @@ type Props = {
 };
 
 export function ChatPage({ title, connection, links, aside, children }: Props) {
-  const signIn = `/auth/login?next=${encodeURIComponent(location.pathname)}`;
+  const { user, can_sign_in } = useSession().now ?? {};
   return (
     <div className="chat-page">
       <header className="brand">
@@ -20,13 +22,20 @@ export function ChatPage({ title, connection, links, aside, children }: Props) {
         {connection && <Status of={connection.status} />}
         <span className="grow" />
         {links}
+        <Account />
         <ThemeButton />
       </header>
       <main>
         {connection?.refusal ? (
           <div className="column">
             <Problem error={connection.refusal} />
-            <a href={signIn}>Sign in</a>
+            {can_sign_in && (
+              <div>
+                <SignIn className="button primary" choose={Boolean(user)}>
+                  {user ? "Sign in as someone else" : "Sign in"}
+                </SignIn>
+              </div>
+            )}
           </div>
         ) : (
           children

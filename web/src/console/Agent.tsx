@@ -277,7 +277,15 @@ function Methods({ id, kind }: { id: string; kind: string }) {
 }
 
 function Jobs({ agent: { id, jobs, failed_jobs, totals } }: { agent: AgentDetail }) {
-  const remove = (job: Job) => change(api("agent/job", { id, job: job.id }), undefined, "DELETE");
+  const remove = (job: Job, verb: string, about: string) => (
+    <Ask
+      button={<button type="button">{verb}</button>}
+      title={`${verb} this call of ${job.method}?`}
+      about={about}
+      submit={`${verb} the job`}
+      run={() => change(api("agent/job", { id, job: job.id }), undefined, "DELETE")}
+    />
+  );
   const retry = (job: Job) => change(api("agent/job/retry", { id, job: job.id }));
   function call({ method, args, kwargs }: Job) {
     const named = Object.entries(kwargs).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
@@ -305,7 +313,11 @@ function Jobs({ agent: { id, jobs, failed_jobs, totals } }: { agent: AgentDetail
               "nowrap",
             ],
             ["From", ({ origin }) => origin, "muted"],
-            ["Action", (job) => <Action run={() => remove(job)}>Cancel</Action>, "number"],
+            [
+              "Action",
+              (job) => remove(job, "Cancel", "It is deleted, and does not run again."),
+              "number",
+            ],
           ]}
         />
       </Card>
@@ -325,7 +337,7 @@ function Jobs({ agent: { id, jobs, failed_jobs, totals } }: { agent: AgentDetail
               (job) => (
                 <>
                   <Action run={() => retry(job)}>Retry</Action>{" "}
-                  <Action run={() => remove(job)}>Remove</Action>
+                  {remove(job, "Remove", "It is deleted, and can no longer be retried.")}
                 </>
               ),
               "number",

@@ -47,10 +47,12 @@ export function State({ agent }: Props<{ count: number; note: string }>) {
     <>
       <Figures of={{ Count: agent.state?.count }} />
       <div className="row">
-        <Action className="primary" run={() => agent.call("increment", [1])}>
+        <Action repeats className="primary" run={() => agent.call("increment", [1])}>
           Add one
         </Action>
-        <Action run={() => agent.call("increment", [-1])}>Take one</Action>
+        <Action repeats run={() => agent.call("increment", [-1])}>
+          Take one
+        </Action>
       </div>
       <Field label="Note" hint="The page writes this itself, with setState.">
         <input

@@ -2,6 +2,7 @@ import { ChatPage } from "../chat/ChatPage";
 import { type Approval, Approvals } from "../ui/Approvals";
 import { Problem } from "../ui/basics";
 import { change, useLive } from "../ui/http";
+import { SignIn } from "../ui/Identity";
 import { Tickets } from "./Tickets";
 
 export function Manager() {
@@ -23,7 +24,11 @@ export function Manager() {
       <div className="column">
         <h2>Waiting for a manager</h2>
         <Problem error={error} />
-        {error && !data && <a href="/auth/login?next=/%23/manager">Sign in as a manager</a>}
+        {error && !data && (
+          <div>
+            <SignIn choose>Sign in as a manager</SignIn>
+          </div>
+        )}
         {waiting && <Approvals waiting={waiting} decide={decide} />}
       </div>
     </ChatPage>

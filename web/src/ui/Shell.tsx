@@ -1,6 +1,7 @@
 import type { LucideIcon } from "lucide-react";
 import { type ReactNode, useEffect, useRef } from "react";
 import { Logo, ThemeButton } from "./basics";
+import { Account } from "./Identity";
 
 export type Section = {
   href: string;
@@ -50,6 +51,7 @@ export function Shell(props: {
             </a>
           ))}
         </nav>
+        <Account />
       </header>
       <main ref={main} tabIndex={-1} className="stack">
         {props.children}

@@ -1,12 +1,27 @@
 import useSWR, { mutate } from "swr";
+import { checkSession, expectedUser } from "./session";
 
 const LIVE_MILLISECONDS = 2000;
 
-export async function send(url: string, init?: RequestInit): Promise<Response> {
-  const response = await fetch(url, init).catch((error: Error) => {
-    throw error.name === "AbortError" ? error : new Error("The server is not answering.");
+/** The server answered, and said no. */
+export class Refusal extends Error {
+  constructor(
+    message: string,
+    readonly status: number,
+  ) {
+    super(message);
+  }
+}
+
+export async function send(url: string, init: RequestInit = {}): Promise<Response> {
+  const [headers, user] = [new Headers(init.headers), expectedUser()];
+  if (user) headers.set("x-roost-expected-user", encodeURIComponent(user));
+  const response = await fetch(url, { ...init, headers }).catch((error: Error) => {
+    const doubt = init.method ? " If the request reached it, it may have been carried out." : "";
+    throw error.name === "AbortError" ? error : new Error(`The server is not answering.${doubt}`);
   });
-  if (!response.ok) throw new Error(await complaintOf(response));
+  if (response.status === 401) await checkSession();
+  if (!response.ok) throw new Refusal(await complaintOf(response), response.status);
   return response;
 }
 
