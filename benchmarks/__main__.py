@@ -21,11 +21,23 @@ from benchmarks.suite import (
     speed,
     starting,
     stress,
+    tiers,
 )
 
 BENCHMARKS = [
     item
-    for module in (speed, starting, density, sizes, jobs, stress, bursts, neighbours, readers)
+    for module in (
+        speed,
+        starting,
+        density,
+        sizes,
+        jobs,
+        stress,
+        bursts,
+        neighbours,
+        readers,
+        tiers,
+    )
     for item in vars(module).values()
     if isinstance(item, Benchmark)
 ]

@@ -34,12 +34,13 @@ class _Agents:
 
     def __init__(self, store: RedisStore, send: Send, names: list[str]) -> None:
         self._heads = [store.keys.head(name) for name in names]
+        self._group = store.groups[0]
         self._send = send
         self._sequence = 0
 
     async def commit(self) -> None:
         self._sequence = number = self._sequence + 1
-        arguments: list[Any] = []
+        arguments: list[Any] = [self._group]
         for head in self._heads:
             arguments += ("token", number, 7, 6, "HSET", head, "seq", number, "state", _STATE)
         size = len(self._heads)

@@ -36,6 +36,17 @@ groups:
         annotations:
           summary: "Agents with an overdue job or send: {{ $value }}. It is stuck, or runs that long."
           agents: '{{ range query `max by (agent) (roost_troubled_agent{trouble="overdue"})` | sortByLabel "agent" }}{{ .Labels.agent }} {{ end }}'
+      - alert: RoostObjectStoreBehind
+        expr: max(roost_object_store_behind_seconds) > 30
+        for: 2m
+        annotations:
+          summary: "The object store is {{ $value | humanizeDuration }} behind Redis. `roost doctor` says why."
+      - alert: RoostAgentDamaged
+        expr: max(roost_damaged_agents) > 0
+        for: 1m
+        annotations:
+          summary: "Agents with a missing or damaged object: {{ $value }}. `roost tail` names the objects."
+          agents: '{{ range query `max by (agent) (roost_troubled_agent{trouble="damaged"})` | sortByLabel "agent" }}{{ .Labels.agent }} {{ end }}'
       - alert: RoostRedisMemoryLow
         expr: max(roost_redis_memory_used_bytes / (roost_redis_memory_limit_bytes > 0)) >= 0.9
         for: 1m

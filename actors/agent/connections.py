@@ -10,8 +10,7 @@ from actors.agent.serialization import to_message
 from actors.agent.turns.turn import Participant, Turn, TurnLock
 from actors.protocol.messages import AgentOutput, Broadcast, Open
 from actors.storage.changes import HEAD
-
-SOCKET = "s:"
+from actors.storage.head import SOCKET_PREFIX
 
 
 class Connections(Participant):
@@ -29,9 +28,9 @@ class Connections(Participant):
         self.by_socket: dict[str, Connection] = {}
         self.routers: Counter[str] = Counter()
         for field, data in head.items():
-            if field.startswith(SOCKET):
+            if field.startswith(SOCKET_PREFIX):
                 record = msgspec.msgpack.decode(data, type=SocketRecord)
-                self._insert(Connection(self, field.removeprefix(SOCKET), record))
+                self._insert(Connection(self, field.removeprefix(SOCKET_PREFIX), record))
 
     def all(self) -> list[Connection]:
         in_turn = self._turns.held() is not None
@@ -48,7 +47,7 @@ class Connections(Participant):
     def remove(self, connection: Connection) -> None:
         """Forget a socket that has closed. No turn can undo that."""
         if self._discard(connection):
-            self._turns.buffer.put(HEAD, SOCKET + connection.socket, None)
+            self._turns.buffer.put(HEAD, SOCKET_PREFIX + connection.socket, None)
 
     def touch(self, connection: Connection, what: str) -> None:
         self._turns.require(what).touched.setdefault(self, {})[connection] = None
@@ -79,7 +78,7 @@ class Connections(Participant):
             if connection.record is not connection.stored and connection.socket in self.by_socket:
                 connection.stored = connection.record
                 data = msgspec.msgpack.encode(connection.record)
-                turn.changes.put(HEAD, SOCKET + connection.socket, data)
+                turn.changes.put(HEAD, SOCKET_PREFIX + connection.socket, data)
 
     def roll_back(self, turn: Turn) -> None:
         for connection in turn.touched[self]:

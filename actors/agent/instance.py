@@ -20,13 +20,12 @@ from actors.errors import RoostError
 from actors.protocol import agent_ids
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Body, Failure
+from actors.storage.head import FIRST_LIFE, LIFE
 from actors.storage.store import StoreUnavailable
 from actors.storage.write_buffer import WriteBuffer
 
 T = TypeVar("T")
 
-LIFE = "life"
-"""The head field that says that an agent exists. It has a new random id after each `destroy()`."""
 SENT = "sent"
 """The head field with the number of the agent's latest send."""
 
@@ -54,6 +53,7 @@ class Instance:
         self.owner = agent_ids.owner_of(self.id)
         """The id of the agent whose child this is."""
         self.life = head[LIFE].decode() if LIFE in head else None
+        self.first_life = head.get(FIRST_LIFE)
         self.sent = int(head.get(SENT, 0))
         self.last_active = host.clock.now()
         self.crashed_before = self.last_active if after_crash else -1

@@ -7,11 +7,10 @@ from contextvars import Context
 from functools import partial
 
 from actors.agent.children import ownership
-from actors.agent.connections import SOCKET
 from actors.agent.data import state_sync
 from actors.agent.data.state import STATE_VERSION, State
 from actors.agent.data.state_sync import StateSync
-from actors.agent.instance import LIFE, Instance
+from actors.agent.instance import Instance
 from actors.agent.messaging import on_destroy
 from actors.agent.messaging.dedup_gc import INBOX_PART
 from actors.agent.messaging.outbox import SENDS_PART, STUCK_PART, Outbox
@@ -19,7 +18,8 @@ from actors.agent.turns import due_times
 from actors.agent.turns.turn import Turn
 from actors.protocol.messages import CloseSocket
 from actors.storage.changes import HEAD, KEEP, NEVER, STATE, Changes
-from actors.storage.store import ISOLATED, TOMBSTONE_SECONDS, StoreFull
+from actors.storage.head import FIRST_LIFE, ISOLATED, LIFE, REPLACED, SOCKET_PREFIX
+from actors.storage.store import TOMBSTONE_SECONDS, StoreFull
 
 DESTROYED = (4410, "The agent was destroyed.")
 """The code and reason with which a destroyed agent's sockets close."""
@@ -105,15 +105,23 @@ def erase(instance: Instance, code: int, reason: str, keep: Collection[str] = ()
     changes = Changes()
     for part in instance.buffer.parts.difference(_OUTLIVE_DESTROY, keep):
         changes.clear(part)
-    for field in (LIFE, STATE, STATE_VERSION, ISOLATED, due_times.FAILED_STARTS):
+    for field in (
+        LIFE,
+        FIRST_LIFE,
+        REPLACED,
+        STATE,
+        STATE_VERSION,
+        ISOLATED,
+        due_times.FAILED_STARTS,
+    ):
         changes.put(HEAD, field, None)
     for socket in instance.connections.by_socket:
-        changes.put(HEAD, SOCKET + socket, None)
+        changes.put(HEAD, SOCKET_PREFIX + socket, None)
     instance.due_times.set(due_times.JOBS, NEVER, changes)
     if instance.due_times.failed_starts:
         instance.host.flag("cannot-start", instance.id, 0)
     changes.listed = False
-    instance.life, instance.started = None, False
+    instance.life, instance.first_life, instance.started = None, None, False
     expire_if_gone(instance, changes)
     instance.buffer.add(changes)
     close(instance)
@@ -128,7 +136,8 @@ def _close_sockets_and_leave(instance: Instance, code: int, reason: str) -> None
 
 
 def expire_if_gone(instance: Instance, changes: Changes) -> None:
-    if instance.life is None and instance.due_times.next == NEVER:
+    """An agent that a restore of the whole app has removed keeps its head, and so its history."""
+    if instance.life is None and instance.first_life is None and instance.due_times.next == NEVER:
         changes.expiries = dict.fromkeys((HEAD, INBOX_PART), TOMBSTONE_SECONDS)
 
 

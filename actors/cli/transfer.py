@@ -1,4 +1,4 @@
-"""Streams an exported agent from a running app to the disk, and back."""
+"""The requests that copy a whole agent, and so may take long: export, import and restore."""
 
 import os
 import sqlite3
@@ -6,8 +6,9 @@ import tempfile
 import zipfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import closing, contextmanager
+from datetime import datetime
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 from actors.cli.disk_errors import disk_errors
 from actors.cli.remote import route
@@ -17,6 +18,7 @@ from actors.storage.backup.archive import DATABASE, DOCUMENT
 
 _PIECE_BYTES = 1024 * 1024
 _SECONDS = 900
+_RESTORE_SECONDS = 3600
 
 
 async def export_agent(url: str, token: str | None, agent: str, path: Path) -> None:
@@ -73,6 +75,16 @@ async def upload(
     endpoint = Endpoint(url, token=token)
     async with endpoint.request(address, "PUT", headers, content=pieces(), timeout=_SECONDS):
         pass
+
+
+async def restore_agent(
+    url: str, token: str | None, agent: str, at: datetime, name: str | None
+) -> Any:
+    address, body = route("agent/restore", {"id": agent}), {"at": at.isoformat(), "name": name}
+    endpoint = Endpoint(url, token=token)
+    async with endpoint.request(address, "POST", json=body, timeout=_RESTORE_SECONDS) as response:
+        await response.aread()
+    return response.json()
 
 
 def _zipped(folder: Path, scratch: Path) -> Path:

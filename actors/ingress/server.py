@@ -5,6 +5,7 @@ import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -15,6 +16,7 @@ from actors.agent.lifecycle import RESTARTED
 from actors.agent.messaging.references import CallChannel
 from actors.agent.threads import fair_threads
 from actors.app import as_app
+from actors.errors import SetupError
 from actors.ingress.admin import routes
 from actors.ingress.admin.metrics import own_figures
 from actors.ingress.app import IngressApp
@@ -25,11 +27,15 @@ from actors.ingress.transport.backlog import BacklogBudget
 from actors.ingress.transport.http_limits import CHECK_SECONDS, BoundedHttp
 from actors.ingress.transport.websocket import WebSocket
 from actors.observability.logger import logger
+from actors.runtime.archiver.starter import ArchiverStarter
 from actors.runtime.builds import current
 from actors.runtime.host_actor import host_class
+from actors.runtime.node_environment import SHARED_STORE, on_a_node
 from actors.runtime.peer import LocalPeer
 from actors.runtime.routing.due_sweeper import Sweeper
 from actors.settings import DevSettings, Settings
+from actors.storage.objects.folder import FolderStore
+from actors.storage.objects.layout import IDENTITY
 from actors.storage.redis.clients import async_options
 from actors.storage.store import StoreUnavailable
 from inference.gateway import Gateway
@@ -78,6 +84,7 @@ class Ingress:
         )
         self._files = FileServer(peer.store, peer.router, peer.vault.app_store, settings.limits)
         self._provider_keys = ProviderKeys(settings, peer.vault)
+        self._archiver = ArchiverStarter(peer.store, settings, peer.app.name)
         self._sweeper = Sweeper(
             peer.store,
             peer.router,
@@ -90,6 +97,12 @@ class Ingress:
     async def start(cls, settings: Settings, app_name: str) -> "Ingress":
         fair_threads()
         peer = await LocalPeer.create(settings, app_name, host_class)
+        if (
+            on_a_node()
+            and isinstance(objects := peer.store.objects, FolderStore)
+            and not Path(objects.location, IDENTITY).exists()
+        ):
+            raise SetupError(f"This node lacks {objects.location}. storage.url {SHARED_STORE}.")
         await peer.join(None, None, [])
         CallChannel.current = CallChannel(peer.router.ask, settings.limits.call_seconds)
         ingress = cls(peer)
@@ -145,6 +158,7 @@ class Ingress:
             each.hang_up(RESTARTED, "The server is restarting.")
         await serving
         await self.close_gateway()
+        await self._archiver.stop()
         await self._peer.leave()
 
     def _serve_build(self) -> None:
@@ -200,6 +214,8 @@ class Ingress:
             _every(_SIGN_IN_SECONDS, self._recheck_sign_ins),
             _every(_ACCESS_SECONDS, self._access_control.review_sockets),
         ]
+        if settings.storage.url:
+            work.append(self._archiver.run())
         if settings.tls_cert:
             work.append(self._serve_inner_port(_listener(*settings.inner_address)))
         self._tasks = [asyncio.create_task(each) for each in work]

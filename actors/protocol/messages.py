@@ -152,8 +152,9 @@ class Hold(_Message, tag=6):
 
 
 class Replace(_Message, tag=7):
-    """Begin a new life with what an import has put in the store."""
+    """Go on with what an import or a restore has put in the store."""
 
+    id: str
     life: str
     overwrite: bool
     staged: dict[str, str]
@@ -161,6 +162,8 @@ class Replace(_Message, tag=7):
     head: dict[str, bytes]
     jobs_due: float
     sent: int
+    can_undo: bool = False
+    """Whether to wait first until history has the agent as it is now."""
 
 
 class Restart(_Message, tag=8):
@@ -232,7 +235,9 @@ class Drain(_Message, tag=13):
 
 
 class Evict(_Message, tag=14):
-    """Make room for another agent, if idle."""
+    """Put an idle agent to sleep, to make room: this one, or else the one idle for longest."""
+
+    agent: str | None = None
 
 
 class CheckpointAck(_Message, tag=15):

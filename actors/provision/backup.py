@@ -1,38 +1,57 @@
-"""Finds or starts the Redis servers that a backup or a restore needs."""
+"""Finds or starts the servers that a backup or a restore needs, and runs it."""
 
+import asyncio
 import json
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import (
+    ExitStack,
+    asynccontextmanager,
+    closing,
+    contextmanager,
+    nullcontext,
+    suppress,
+)
 from datetime import UTC, datetime
 from pathlib import Path
 
 import redis
 
-from actors.errors import SetupError
+from actors.errors import InvalidInput, NotFound, SetupError, Unavailable
 from actors.provision.build import find_entry, find_folder
 from actors.provision.local.data_folder import DataFolder
 from actors.provision.local.redis_program import find_redis
 from actors.provision.local.redis_server import RedisServer, answers
 from actors.provision.processes import ProcessGroup
+from actors.runtime.builds import current
 from actors.runtime.node_environment import node_folder
+from actors.runtime.placement.leases import Leases
 from actors.settings import Settings
 from actors.settings.loader import load_settings
-from actors.storage.backup.destinations import Destination
-from actors.storage.backup.files import Manifest
+from actors.storage.backup.files import Backup, Manifest
 from actors.storage.backup.operations import save_copies
+from actors.storage.backup.restore import restore
 from actors.storage.backup.snapshot import take_snapshot
+from actors.storage.format import check_format, check_server, is_restoring
+from actors.storage.objects.layout import objects_at
+from actors.storage.objects.store import ObjectStore, ObjectStoreUnavailable
 from actors.storage.redis.address import RedisAddress
+from actors.storage.redis.info import scan_keys
+from actors.storage.redis.keys import Keys
+from actors.storage.redis.store import RedisStore
 from actors.storage.store import StoreUnavailable
+from actors.storage.tiers.control import EVERY_AGENT, Control
+from actors.storage.tiers.identity import check_identity, identity_of
+from actors.storage.tiers.restore import AppRestore, Outcome
+
+_STOP_SECONDS = 60
 
 
 @contextmanager
-def redis_of(
-    app: Path, data_dir: Path | None, *, may_create: bool
-) -> Iterator[tuple[str, Settings]]:
-    """Yield the URL of an app's Redis, and the app's settings.
+def redis_of(app: Path, data_dir: Path | None, *, may_create: bool) -> Iterator[Settings]:
+    """Yield an app's settings, with the URLs of its Redis and of any object store filled in.
 
     If the app keeps its data in a folder and is not running, Redis is started on that folder.
     """
@@ -47,6 +66,8 @@ def redis_of(
         url = settings.redis_url or (folder.current_run() or {}).get("redis_url")
         if url is None and data_dir is None and not settings.data_dir.exists():
             url = _node_url()
+        if url is None or (not settings.redis_url and folder.redis.is_dir()):
+            settings = settings.with_storage_url(settings.storage.url or folder.objects)
         if url is None:
             if may_create and data_dir is None:
                 find_entry(app)  # Refuse to create a data folder where there is no app.
@@ -59,7 +80,7 @@ def redis_of(
             group = exits.enter_context(ProcessGroup())
             url = exits.enter_context(RedisServer(folder.redis, group)).url
         try:
-            yield url, settings
+            yield settings.model_copy(update={"redis_url": url})
         except (StoreUnavailable, redis.RedisError, ConnectionError, TimeoutError) as error:
             place = RedisAddress(url).location
             raise SetupError(f"Redis at {place} failed: {str(error).rstrip('.')}.") from None
@@ -75,15 +96,104 @@ def _node_url() -> str | None:
     return None
 
 
-def back_up(url: str, destination: Destination, app: str | None, agent: str | None) -> Manifest:
-    """Save one moment of the Redis at `url`, which goes on serving meanwhile."""
-    address, taken_at = RedisAddress(url), datetime.now(UTC)
-    with tempfile.TemporaryDirectory(prefix="roost-backup-") as scratch, ExitStack() as exits:
-        copies = [
-            exits.enter_context(_serving_snapshot(path, address.db))
-            for path in take_snapshot(address, Path(scratch))
-        ]
-        return save_copies(copies, taken_at, destination, app, agent)
+@contextmanager
+def explain_store_errors() -> Iterator[None]:
+    """The user of a command is an operator, and may see why a store failed."""
+    try:
+        yield
+    except ObjectStoreUnavailable as error:
+        raise InvalidInput(f"Cannot use {error.reason.rstrip('.')}.") from None
+
+
+async def back_up(
+    settings: Settings, place: ObjectStore, app: str | None, agent: str | None
+) -> Manifest:
+    """Save one moment of the app, which goes on serving meanwhile."""
+    if not (names := await _apps_in_redis(settings)):
+        raise NotFound("This Redis has no app's data.")
+    app = _choose(app, names)
+    async with _app_store(settings, app) as store:
+        address = store.connection.address
+        async with Control(store).pinned(agent or EVERY_AGENT) if store.objects else nullcontext():
+            with (
+                tempfile.TemporaryDirectory(prefix="roost-backup-") as scratch,
+                ExitStack() as exits,
+            ):
+                taken_at = datetime.now(UTC)
+                paths = await asyncio.to_thread(take_snapshot, address, Path(scratch))
+                copies = [
+                    await asyncio.to_thread(
+                        exits.enter_context, _serving_snapshot(path, address.db)
+                    )
+                    for path in paths
+                ]
+                return await save_copies(copies, store.objects, taken_at, place, app, agent)
+
+
+async def restore_backup(settings: Settings, backup: Backup) -> None:
+    with closing(current.open_store(settings, backup.manifest.app)) as store:
+        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
+        await restore(store, backup)
+
+
+async def restore_to(
+    settings: Settings, app: str | None, moment: int, *, skip_damaged: bool
+) -> Outcome:
+    """Restore the whole app from its history. It may be running, or stopped, or its Redis lost."""
+    names = await _apps_in_redis(settings)
+    if not names and settings.storage.url:
+        names = list(await objects_at(settings.storage.url).folders())
+    if not names:
+        raise NotFound("Neither Redis nor the object store has an app. Is storage.url set?")
+    async with _app_store(settings, app or _choose(app, names)) as store:
+        if store.objects is None:
+            raise InvalidInput("This app has no object store, and so no history.")
+        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
+        if not await is_restoring(store):
+            await check_format(store)
+
+        async def stop_hosts() -> None:
+            leases = Leases(store)
+            hosts = [peer for peer, record in (await leases.holders()).items() if record.actor_name]
+            await current.renumber(store)
+            if not await leases.wait_until_ended(hosts, _STOP_SECONDS):
+                raise Unavailable(
+                    f"Some agents did not stop within {_STOP_SECONDS} s, so nothing was changed. "
+                    "`roost doctor` names those that are stuck."
+                )
+
+        return await AppRestore(store, stop_hosts, skip_damaged=skip_damaged).run(moment)
+
+
+async def _apps_in_redis(settings: Settings) -> list[str]:
+    with closing(current.open_store(settings, "any")) as store:
+        keys = scan_keys(store.connection, Keys("*").of_app("format"))
+        return sorted({key.split(":")[1] async for key in keys})
+
+
+def _choose(wanted: str | None, names: list[str]) -> str:
+    if wanted in names or (wanted is None and len(names) == 1):
+        return wanted or names[0]
+    raise InvalidInput(f"Give --name, as one of: {', '.join(names)}.")
+
+
+@asynccontextmanager
+async def _app_store(settings: Settings, app: str) -> AsyncIterator[RedisStore]:
+    """If the settings do not lead to the app's objects, Redis knows where they last were."""
+    with closing(current.open_store(settings, app)) as store:
+        status = await Control(store).status()
+        if status.log.name and not await is_restoring(store):
+            if not await _has_identity(store.objects, status.identity):
+                store.objects = objects_at(status.location)
+            assert store.objects is not None
+            await check_identity(store.objects, status)
+        yield store
+
+
+async def _has_identity(objects: ObjectStore | None, identity: str) -> bool:
+    with suppress(ObjectStoreUnavailable):
+        return objects is not None and await identity_of(objects) == identity
+    return False
 
 
 @contextmanager

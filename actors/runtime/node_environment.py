@@ -12,6 +12,8 @@ RAY_PORT = 6379
 SLOT = "roost_slot"
 """The Ray resource that says how many agents a node can run in actors of their own."""
 
+SHARED_STORE = "must be a bucket, or the absolute path of a folder that all nodes share"
+
 
 def on_a_node() -> bool:
     """Whether this process runs on a node of a cluster. All three variables are set there."""

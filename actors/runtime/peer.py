@@ -11,7 +11,6 @@ import ray
 
 from actors.agent.definition.registry import AppRegistry
 from actors.agent.host_context import GatewayAccess
-from actors.agent.instance import LIFE
 from actors.observability import log_setup
 from actors.observability.logger import logger
 from actors.observability.trace_setup import keep_traces_in
@@ -29,9 +28,10 @@ from actors.runtime.transport.socket_mesh import PeerGone, SocketMesh
 from actors.security.secrets import Vault
 from actors.settings import Settings, url_of
 from actors.storage.format import read_secret
+from actors.storage.head import ISOLATED, LIFE, OWNER, PARTIAL
 from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.store import RedisStore
-from actors.storage.store import ISOLATED, OWNER, StoreUnavailable, retry_until
+from actors.storage.store import StoreUnavailable, retry_until
 
 # After Redis has been away every lease is expired, so a host that can be reached gets longer.
 _REACHABLE_GRACE_SECONDS = 4
@@ -111,13 +111,16 @@ class LocalPeer:
 
     async def locate(self, agent: str, user: str | None) -> str | None:
         definition = self.app.class_for(agent)
-        found, life, isolated = await self.store.read_head(agent, (OWNER, LIFE, ISOLATED))
+        fields = (OWNER, LIFE, ISOLATED, PARTIAL)
+        found, life, isolated, partial = await self.store.read_head(agent, fields)
         if found and await self.still_owns(owner := found.decode(), agent):
             self.check(owner)  # Another program may listen where a dead host did.
             return owner if owner == self.mesh.id or self.mesh.is_linked(owner) else None
         # Agents that exist queue apart from new names, so that a burst of those cannot delay them.
         group = definition.kind, user, life is None
-        return await self._placer.place(agent, definition, self.build, group, bool(isolated))
+        # A query that waits for the object store must not stall other agents.
+        needs_own = bool(isolated) or partial is not None
+        return await self._placer.place(agent, definition, self.build, group, needs_own)
 
     async def still_owns(self, host: str, agent: str) -> bool:
         """False means that the agent may be taken from the host."""

@@ -12,6 +12,12 @@ T = TypeVar("T")
 HEAD = "head"
 PAGES = "pages"
 
+PAGE_COUNT = "count"
+"""The one field among the pages that is not a page."""
+
+LARGE_PAGES = 16_384
+"""A database with more pages than this, 64 MiB, need not be in Redis whole while it is in use."""
+
 STATE = "state"
 """The head field that holds the agent's state."""
 

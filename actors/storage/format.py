@@ -1,19 +1,24 @@
 """The stored format's version, and what Roost asks of a Redis before trusting it with data."""
 
+import asyncio
 import secrets
 from contextlib import closing
 
 from actors.errors import SetupError
+from actors.storage.redis.app_store import SET_EVEN_IF_FULL
 from actors.storage.redis.connection import RedisConnection, find_shards
-from actors.storage.redis.info import read_info
+from actors.storage.redis.info import read_info, scan_keys
 from actors.storage.redis.keys import PARTITIONS
 from actors.storage.redis.store import RedisStore
 from actors.storage.store import StoreUnavailable
 
-VERSION = 1
+VERSION = 2
 PAGE_SIZE = 4096
 
-FORMAT = f"{VERSION} partitions={PARTITIONS} hash=crc32 page={PAGE_SIZE}"
+_LAYOUT = f"partitions={PARTITIONS} hash=crc32 page={PAGE_SIZE}"
+FORMAT = f"{VERSION} {_LAYOUT}"
+FIRST_FORMAT = f"1 {_LAYOUT}"
+"""Data of this format is also data of the current one, in which no agent has left Redis yet."""
 RESTORING = b"restoring"
 """The value of the format key until a restore has written everything."""
 
@@ -24,20 +29,61 @@ _SAFE_SETTINGS = {
     "maxmemory-policy": "noeviction",
 }
 _OLDEST_REDIS = 7
+_COMMANDS_AT_ONCE = 1000
 
 
 async def open_format(store: RedisStore) -> None:
-    """Mark an empty store with this format. Refuse a store of another format, unchanged."""
+    """Mark an empty store with this format, and upgrade one of the first. Refuse any other.
+
+    The upgrade is one write, after which release 0.1 refuses the data. The archiver then copies
+    the agents to the object store as it would any others, and may be stopped at any point.
+    """
     key = store.keys.of_app("format")
-    found = await _set_if_absent(store.connection, key, FORMAT)
+    _check(found := await _set_if_absent(store.connection, key, FORMAT))
+    if found == FIRST_FORMAT.encode():
+        await store.connection.run(SET_EVEN_IF_FULL, [key], [FORMAT])
+    await _set_if_absent(store.connection, store.keys.of_app("secret"), secrets.token_hex(32))
+
+
+async def check_format(store: RedisStore) -> None:
+    """Refuse what `open_format` would, but change nothing."""
+    _check(await _format_of(store))
+
+
+async def needs_upgrade(store: RedisStore) -> bool:
+    return await _format_of(store) == FIRST_FORMAT.encode()
+
+
+async def is_restoring(store: RedisStore) -> bool:
+    return await _format_of(store) == RESTORING
+
+
+async def begin_restore(store: RedisStore) -> None:
+    """Keep the app from starting, and delete any keys that an unfinished restore has left."""
+    await store.connection.call("SET", kept := store.keys.of_app("format"), RESTORING)
+    keys = [key async for key in scan_keys(store.connection, store.keys.root) if key != kept]
+    for start in range(0, len(keys), _COMMANDS_AT_ONCE):
+        some = keys[start : start + _COMMANDS_AT_ONCE]
+        await asyncio.gather(*(store.connection.call("UNLINK", key) for key in some))
+
+
+async def end_restore(store: RedisStore) -> None:
+    await store.connection.call("SET", store.keys.of_app("format"), FORMAT)
+
+
+async def _format_of(store: RedisStore) -> bytes | None:
+    found: bytes | None = await store.connection.call("GET", store.keys.of_app("format"))
+    return found
+
+
+def _check(found: bytes | None) -> None:
     if found == RESTORING:
         raise SetupError("A restore into this Redis has not finished. Wait, or run it again.")
-    if found is not None and found.decode() != FORMAT:
+    if found is not None and found.decode() not in (FORMAT, FIRST_FORMAT):
         raise SetupError(
             f"The stored data has format '{found.decode()}', and this release of Roost reads "
             f"'{FORMAT}'. Nothing was changed. Use the release that wrote it, or a later one."
         )
-    await _set_if_absent(store.connection, store.keys.of_app("secret"), secrets.token_hex(32))
 
 
 async def _set_if_absent(connection: RedisConnection, key: str, value: str) -> bytes | None:

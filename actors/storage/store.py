@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from msgspec import Struct
@@ -9,13 +10,10 @@ from msgspec import Struct
 from actors.storage.changes import Changes
 from actors.storage.objects.store import ObjectStore
 
-OWNER = "host"
-"""The head field that names the owning host. An activation that ends cleanly removes it."""
+Problem = Literal["stuck-turn", "stuck-send", "cannot-start", "damaged"]
 
-ISOLATED = "isolated"
-"""The head field that says why an agent is never placed on a shared host again."""
-
-Problem = Literal["stuck-turn", "stuck-send", "cannot-start"]
+DAMAGED_SECONDS = 3600
+"""How long an agent is listed after one of its objects was found missing or damaged."""
 
 TOMBSTONE_SECONDS = 3600
 """How long the head of an agent that does not exist is kept, to recognise resends."""
@@ -65,7 +63,42 @@ class Claim(NamedTuple):
     """None if the claim was refused, because `previous_owner` still owns the agent."""
 
 
+class ColdTier(Protocol):
+    """The agents, and the pages of large databases, that are in the object store alone."""
+
+    async def thaw(self, agent: str, token: str, stub: dict[str, bytes]) -> dict[str, bytes] | None:
+        """Load a cold agent after claiming it. Give its head, or None if the claim was lost."""
+
+    def fill_pages(
+        self, agent: str, fields: Sequence[str], values: list[bytes | None]
+    ) -> list[bytes | None]:
+        """Add the pages that Redis lacks to those that it has. This blocks."""
+
+    def own_time(self) -> float:
+        """A monotonic clock that stands still during `fill_pages`."""
+
+    async def wait_for_room(self) -> None:
+        """Redis is full. Wait while it is likely that idle agents are about to make room."""
+
+    async def checkpoint(self, seconds: float, agent: str = "") -> int:
+        """Wait until history has all that was committed, and return that moment.
+
+        With `agent`, also wait until that agent's image is up to date.
+        """
+
+    def pinned(self, agent: str) -> AbstractAsyncContextManager[None]:
+        """Keep the agent's objects from being deleted. Read the name of its image only inside."""
+
+    async def schedule_tidying(self, agent: str, when: float) -> None:
+        """Have the objects of the agent that nothing names looked for, by that time."""
+
+    async def discard(self, agent: str) -> bool:
+        """Destroy a cold agent without loading it. Return False if it is not cold."""
+
+
 class Store(Protocol):
+    cold: ColdTier | None
+    """None if agents never leave this store."""
     objects: ObjectStore | None
     """The app's object store, if it has one."""
     has_room: asyncio.Event

@@ -10,18 +10,14 @@ from collections.abc import Callable, Iterable, Sequence
 from contextvars import Context
 from typing import Any, TypeVar
 
-from actors.storage.changes import HEAD, Changes
+from actors.storage.changes import HEAD, KEEP, PAGES, Changes
 from actors.storage.committer import Committer
+from actors.storage.head import BASE, PART_MARK, PARTIAL, parts_in
 from actors.storage.store import Commit, ReadFailed, StoreUnavailable
 
-_PART_MARK = "part:"
 _FIELDS_PER_READ = 2000
 
 T = TypeVar("T")
-
-
-def parts_in(head_fields: Iterable[str]) -> set[str]:
-    return {field.removeprefix(_PART_MARK) for field in head_fields if field.startswith(_PART_MARK)}
 
 
 class WriteBuffer:
@@ -60,11 +56,14 @@ class WriteBuffer:
         """Put these in the next commit. The caller must not change them afterwards."""
         for part in changes.cleared:
             self.parts.discard(part)
-            changes.put(HEAD, _PART_MARK + part, None)
+            changes.put(HEAD, PART_MARK + part, None)
+            if part == PAGES:
+                changes.update(HEAD, {PARTIAL: None, BASE: None})
         for part in (*changes.parts, *changes.moves.values()):
             if part != HEAD and part not in self.parts:
                 self.parts.add(part)
-                changes.put(HEAD, _PART_MARK + part, b"")
+                lifetime = changes.expiries.get(part, KEEP)
+                changes.put(HEAD, PART_MARK + part, b"" if lifetime == KEEP else b"%d" % lifetime)
         if self._waiting is not None:
             self._waiting.merge(changes)
         elif self.is_open:
@@ -111,13 +110,16 @@ class WriteBuffer:
     def read(self, part: str, fields: Sequence[str], turn: Changes | None) -> list[bytes | None]:
         """Read fields as a turn sees them: `turn` holds the changes that it has made so far."""
         layers, reaches_store = self._layers(part, turn)
+        store = self._committer.store
         found: dict[str, bytes | None] = {}
         for layer in layers:
             found.update((field, layer[field]) for field in fields if field in layer)
         missing = [field for field in fields if field not in found] if reaches_store else []
         for start in range(0, len(missing), _FIELDS_PER_READ):
             some = missing[start : start + _FIELDS_PER_READ]
-            values = self._from_store(self._committer.store.read, part, some)
+            values = self._from_store(store.read, part, some)
+            if part == PAGES and store.cold and None in values:
+                values = self._from_store(store.cold.fill_pages, some, values)
             found.update(zip(some, values, strict=True))
         return [found.get(field) for field in fields]
 

@@ -15,7 +15,7 @@ from actors.runtime.host.stacks import Activity
 from actors.runtime.routing.router import Router
 from actors.runtime.transport.mesh import Mesh, Message
 from actors.settings import Settings
-from actors.storage.store import ISOLATED, OWNER
+from actors.storage.head import ISOLATED, OWNER
 from actors.testing.store import MemoryStore
 
 _SHARED = ""

@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 
 from actors.agent.clock import Clock
 from actors.storage.changes import HEAD, KEEP, NEVER, due_by
+from actors.storage.head import OWNER
 from actors.storage.objects.bucket import IN_MEMORY, BucketStore
 from actors.storage.objects.store import ObjectStore
-from actors.storage.store import OWNER, STAGED_SECONDS, TOMBSTONE_SECONDS, Claim, Commit, Problem
+from actors.storage.store import STAGED_SECONDS, TOMBSTONE_SECONDS, Claim, ColdTier, Commit, Problem
 
 
 class MemoryStore:
     def __init__(self, clock: Clock) -> None:
         self.parts: dict[tuple[str, str], dict[str, bytes]] = {}
         self.objects: ObjectStore | None = BucketStore(IN_MEMORY)
+        self.cold: ColdTier | None = None
         self.due_times: dict[str, float] = {}
         self.after_commit: Callable[[Commit], None] | None = None
         self.calls_under_way = 0

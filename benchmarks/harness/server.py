@@ -20,6 +20,7 @@ KB, MB = 1000, 1_000_000
 NEEDS_NEW_SERVER = "This benchmark needs a server of its own, so leave out --url."
 _SETTLE_SECONDS = 0.5
 _COMMANDS_AT_ONCE = 4000
+_FORGET_IMAGE = "redis.call('HDEL', KEYS[1], 'image', 'epoch'); return 1"
 
 
 class Memory(NamedTuple):
@@ -81,6 +82,7 @@ class Server:
         with self.redis_client() as client, client.pipeline(transaction=False) as batch:
             for agent in (path.removeprefix("/agents/") for path in copies):
                 batch.copy(head, keys.head(agent))
+                batch.eval(_FORGET_IMAGE, 1, keys.head(agent))
                 batch.zadd(keys.of_partition(partition_of(agent), "agents"), {agent: 0})
                 if len(batch) >= _COMMANDS_AT_ONCE:
                     expect("Every copy was made", all(batch.execute()), True)

@@ -24,4 +24,6 @@ async def long_run(workload, nemesis, faults, deadline=math.inf):
     calls = [each for history in workload.histories.values() for each in history]
     unanswered = sum(each.value is None for each in calls)
     print(f"{count} faults, {len(calls)} calls, {unanswered} unanswered, {len(wrong)} violations")
+    if workload.returns:
+        print(f"Agents returned from the object store {workload.returns} times.")
     return wrong

@@ -5,6 +5,7 @@ import contextlib
 import random
 import time
 from collections import defaultdict
+from pathlib import Path
 
 import psutil
 
@@ -29,11 +30,23 @@ WEIGHTS = {
 """How likely each is, beyond the one of every kind that a run has."""
 
 
-def plan(seed, count):
+STORAGE_WEIGHTS = {
+    "kill_archiver": 10,
+    "pause_archiver": 6,
+    "cut_off_archiver": 6,
+    "take_store_away": 10,
+    "kill_upload": 12,
+}
+"""For a run with an object store."""
+
+
+def plan(seed, count, storage=None):
     """That many faults, with every kind among them if there is room."""
     dice = random.Random(seed)
-    more = dice.choices(list(WEIGHTS), list(WEIGHTS.values()), k=count)
-    faults = [*WEIGHTS, *more][:count]
+    weights = (STORAGE_WEIGHTS if storage else {}) | ({"slow_store": 8} if storage == "s3" else {})
+    weights |= WEIGHTS
+    more = dice.choices(list(weights), list(weights.values()), k=count)
+    faults = [*weights, *more][:count]
     dice.shuffle(faults)
     return faults
 
@@ -120,6 +133,57 @@ class Nemesis:
         await asyncio.to_thread(self._rig.server.kill_everything)
         await asyncio.to_thread(self._rig.redis_pid)
         await asyncio.to_thread(self._rig.server.start)
+
+    async def kill_archiver(self):
+        self._kill(await asyncio.to_thread(self._rig.archiver_pid))
+
+    async def pause_archiver(self):
+        with self._frozen(await asyncio.to_thread(self._rig.archiver_pid)):
+            await self._pause()
+
+    async def cut_off_archiver(self):
+        """Its commands reach Redis only after it has died, and the next has begun."""
+        with self._stalled(pid := await asyncio.to_thread(self._rig.archiver_pid)):
+            await asyncio.sleep(0.3)
+            self._kill(pid)
+            await asyncio.sleep(self._longest_pause + 2)
+
+    async def take_store_away(self):
+        if isinstance(objects := self._rig.objects, Path):
+            away = objects.rename(objects.with_name("away"))
+            await self._pause()
+            away.rename(objects)
+        else:
+            objects.kill()
+            await self._pause()
+            await asyncio.to_thread(objects.start)
+
+    async def slow_store(self):
+        for _ in range(2 * int(self._longest_pause)):
+            with self._frozen(self._rig.objects.process.pid):
+                await asyncio.sleep(self._dice.uniform(0.2, 1))
+            await asyncio.sleep(0.01)
+
+    async def kill_upload(self):
+        """The archiver dies in the middle of writing an object, and an S3 server with it."""
+        pid, objects = await asyncio.to_thread(self._rig.archiver_pid), self._rig.objects
+        if isinstance(objects, Path):
+            await asyncio.to_thread(self._kill_once_writing, pid)
+            return
+        with self._frozen(objects.process.pid):
+            await asyncio.sleep(1)
+            self._kill(pid)
+            objects.kill()
+        await asyncio.to_thread(objects.start)
+
+    def _kill_once_writing(self, pid):
+        deadline = time.monotonic() + 20
+        while time.monotonic() < deadline:
+            with contextlib.suppress(OSError):
+                files = Path(f"/proc/{pid}/fd").iterdir()
+                if any(each.readlink().suffix == ".unfinished" for each in files):
+                    break
+        self._kill(pid)
 
     async def _actor(self, *others):
         agent = self._dice.choice([*self._workload.histories, *others])

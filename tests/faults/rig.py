@@ -6,12 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
+import psutil
 import redis
 
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
 from actors.runtime.placement.leases import LeaseRecord
+from actors.storage.head import COLD
+from actors.storage.redis.keys import Keys
 from tests.faults.network import Network
+from tests.support.s3 import S3Server
 from tests.support.server import DevServer
 from tests.support.waiting import wait_until
 
@@ -24,6 +28,22 @@ class Rig:
     network: Network
     redis_url: str
     """It passes the network by."""
+    env: dict
+    objects: Path | S3Server | None
+
+    def archiver_pid(self):
+        def ask():
+            for process in self.server.processes():
+                with contextlib.suppress(psutil.Error):
+                    if process.cmdline()[-1:] == ["actors.runtime.archiver"]:
+                        return process.pid
+            return None
+
+        return wait_until(ask)
+
+    def is_cold(self, agent):
+        with contextlib.suppress(redis.RedisError), redis.from_url(self.redis_url) as client:
+            return client.hexists(Keys("faults").head(agent), COLD)
 
     def redis_pid(self):
         def ask():
@@ -45,14 +65,21 @@ class Rig:
 
 
 @contextlib.contextmanager
-def running(placement):
+def running(placement, storage=None):
+    """With `storage`, "folder" or "s3", agents leave Redis as soon as they can."""
     with (
         tempfile.TemporaryDirectory() as folder,
         ProcessGroup() as group,
         RedisServer(Path(folder, "redis"), group) as store,
         Network(store.url, Path(folder, "network")) as network,
+        S3Server(Path(folder, "s3")) if storage == "s3" else contextlib.nullcontext() as s3,
     ):
         env = {"ROOST_PLACEMENT": placement, "ROOST_REDIS_URL": network.url}
         env["ROOST_TRACING__SAMPLE"] = "0"
+        objects = s3 or (storage and Path(folder, "objects"))
+        if storage:
+            env |= s3.variables if s3 else {}
+            env["ROOST_STORAGE__URL"] = s3.new_url() if s3 else str(objects)
+            env["ROOST_STORAGE__HOT_BYTES"] = "1"
         with DevServer(APP, Path(folder, "data"), env, ["--no-reload"]) as server:
-            yield Rig(server, network, store.url)
+            yield Rig(server, network, store.url, env, objects)

@@ -18,6 +18,7 @@ PATIENCE_SECONDS = 90
 
 _PAUSE_SECONDS = 0.2
 _REPEAT_SECONDS = 10
+_LONGEST_REST_SECONDS = 8
 
 
 class Workload:
@@ -25,14 +26,22 @@ class Workload:
 
     Given several ingresses, they use one each. One that vanishes answers nothing, so HTTP requests
     are then also repeated after a time.
+
+    Given `is_cold`, each agent's clients often rest, so that it leaves Redis and has to return.
     """
 
-    def __init__(self, url, seed, agents=("counter/a", "account/a", "account/b"), other_urls=()):
+    def __init__(
+        self, url, seed, agents=("counter/a", "account/a", "account/b"), other_urls=(), is_cold=None
+    ):
         self.urls = [url, *other_urls]
         self.histories = {agent: [] for agent in agents}
         self._seed = seed
         self._numbers = itertools.count()
         self._stopping = False
+        self._is_cold = is_cold
+        self._resting = set()
+        self.returns = 0
+        """How often an agent was called while it was cold."""
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -42,6 +51,10 @@ class Workload:
                     dice = random.Random(f"{self._seed} {agent} {number}")
                     clients.create_task(
                         client(agent, dice, self.urls[(first + number) % len(self.urls)])
+                    )
+                if self._is_cold:
+                    clients.create_task(
+                        self._rest_often(agent, random.Random(f"{self._seed} {agent}"))
                     )
             await self.recovered()
             yield self
@@ -88,6 +101,13 @@ class Workload:
                 found += await self._effect_faults(agent)
         return found
 
+    async def faults_after_restore(self, rows):
+        """Judge an app that went back in time. `rows` has each account's additions before that."""
+        for agent in self.histories:
+            kept = rows[agent][: await self.ask(agent, "read")]
+            self.histories[agent] = [Operation("add", op, n, n, n) for n, op in enumerate(kept, 1)]
+        return await self.faults()
+
     async def _effect_faults(self, agent):
         deadline = time.monotonic() + 60
         while True:
@@ -103,12 +123,30 @@ class Workload:
         self.histories[agent].append(operation)
         return operation
 
+    async def _rest_often(self, agent, dice):
+        """A rest that ends by the clock may end just as the agent is leaving."""
+        while not self._stopping:
+            await asyncio.sleep(dice.uniform(0.3, 1))
+            self._resting.add(agent)
+            until = time.monotonic() + dice.choice((dice.uniform(1.5, 4), _LONGEST_REST_SECONDS))
+            while time.monotonic() < until and not self._stopping:
+                if await asyncio.to_thread(self._is_cold, agent):
+                    self.returns += 1
+                    break
+                await asyncio.sleep(0.1)
+            self._resting.remove(agent)
+
+    async def _pause(self, agent, dice):
+        await asyncio.sleep(dice.uniform(0, _PAUSE_SECONDS))
+        while agent in self._resting:
+            await asyncio.sleep(0.01)
+
     async def _on_socket(self, agent, dice, url):
         async with self.connect(agent, url) as client:
             while not self._stopping:
                 methods = dice.choices(("add", "read"), k=dice.choice((1, 1, 3)))
                 await asyncio.gather(*(self.call(client, agent, each) for each in methods))
-                await asyncio.sleep(dice.uniform(0, _PAUSE_SECONDS))
+                await self._pause(agent, dice)
 
     async def _on_http(self, agent, dice, url):
         timeout = _REPEAT_SECONDS if len(self.urls) > 1 else None
@@ -122,4 +160,4 @@ class Workload:
                             reply = await http.post(f"{url}/agents/{agent}", **request)
                         if reply.is_success:
                             operation.answered(reply.json())
-                    await asyncio.sleep(dice.uniform(0, _PAUSE_SECONDS))
+                    await self._pause(agent, dice)

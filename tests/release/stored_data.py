@@ -1,6 +1,9 @@
 """Writes a data set with this release: `python -m tests.release.stored_data`.
 
 Run it once for each new format version. A data set that is committed is never written again.
+
+Release 0.1 made `format-1-backup` and `format-1-export.zip` from `format-1.json`, with
+`roost backup` and `roost agents export keeper/a`.
 """
 
 import asyncio
@@ -8,6 +11,7 @@ import base64
 import json
 import tempfile
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -17,6 +21,7 @@ from actors.client import Chat, connect
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
 from actors.storage.format import VERSION
+from actors.storage.redis.keys import Keys
 from tests.support.provider import Provider, chunk, says, stream
 from tests.support.server import DevServer
 from tests.support.waiting import eventually
@@ -25,7 +30,7 @@ HERE = Path(__file__).parent
 SECRET_KEY = "a-key-for-this-data-set-and-nothing-else"
 
 # These belong to processes or to one machine, and no release reads another's.
-_PASSING = ("lease:", "hosts:", "build", "log", "errors", "spans", "trace")
+_PASSING = ("lease:", "hosts:", "build", "log", "errors", "spans", "trace", "tiers:lease")
 
 
 @asynccontextmanager
@@ -74,6 +79,23 @@ def load(redis_url, data):
         pipeline.execute()
 
 
+def load_set(version, redis_url, objects):
+    """Put a data set in a Redis, in place of any other, and in the folder `objects`."""
+    data = json.loads((HERE / f"format-{version}.json").read_text())
+    for key, text in data.pop("objects", {}).items():
+        (objects / key).parent.mkdir(parents=True, exist_ok=True)
+        (objects / key).write_bytes(base64.b64decode(text))
+    with redis.Redis.from_url(redis_url) as store:
+        for key in store.keys("roost:keepsake:*"):
+            store.delete(key)
+    load(redis_url, data)
+
+
+def is_cold(redis_url, agent):
+    with redis.Redis.from_url(redis_url) as store:
+        return store.hexists(Keys("keepsake").head(agent), "cold")
+
+
 async def _fill(url, http, provider):
     (await http.put("/_roost/api/secrets/KEPT", json={"value": "still secret"})).raise_for_status()
     (await http.post("/_roost/api/gateway/keys", json={"name": "kept"})).raise_for_status()
@@ -96,11 +118,25 @@ async def main():
         ProcessGroup() as group,
         RedisServer(Path(folder), group) as store,
     ):
+        objects = Path(folder, "objects")
+        env = {"KEEPSAKE_WRITING": "1", "ROOST_STORAGE__URL": str(objects)}
         async with Provider() as provider:
-            writing = keepsake(store.url, Path(folder, "data"), provider, KEEPSAKE_WRITING="1")
-            async with writing as (url, http):
+            start = partial(keepsake, store.url, Path(folder, "data"), provider, **env)
+            async with start(ROOST_STORAGE__HOT_BYTES="1") as (url, http):
                 await _fill(url, http, provider)
-        (HERE / f"format-{VERSION}.json").write_text(json.dumps(dump(store.url), indent=0) + "\n")
+                for agent in ("talker/a", "keeper/a", "receiver/prompt"):
+                    await eventually(partial(is_cold, store.url, agent))
+            # This leaves one agent in Redis, with an image and with changes in the log.
+            async with start() as (url, http), connect(url, "keeper", "a") as keeper:
+                await keeper.call("everything")
+        files = sorted(path for path in objects.rglob("*") if path.is_file())
+        saved = {str(path.relative_to(objects)): _text(path.read_bytes()) for path in files}
+        with redis.Redis.from_url(store.url) as client:
+            client.hdel(
+                Keys("keepsake").of_app("tiers"), "location"
+            )  # It is a path of this machine.
+        data = dump(store.url) | {"objects": saved}
+        (HERE / f"format-{VERSION}.json").write_text(json.dumps(data, indent=0) + "\n")
 
 
 if __name__ == "__main__":

@@ -146,9 +146,8 @@ def before_destroy(instance: Instance, turn: Turn, *, by_owner: bool) -> bool:
     children = tickets(instance, turn)
     for child, ticket in children.items():
         instance.get(Outbox).send_destroy(turn, child, ticket)
-    if by_owner or instance.owner is None:
+    if by_owner or instance.owner is None or instance.life is None:
         return bool(children)
-    assert instance.life is not None
     instance.get(Outbox).add(turn, instance.owner, CHILD_DESTROYED, _naming(instance, instance.id))
     turn.changes.put(HEAD, _USED_TICKET, instance.life[:_TICKET_LENGTH].encode())
     return True

@@ -1,18 +1,29 @@
 """`self.sql`: opens the agent's database at first use, and closes it when it goes unused."""
 
+import time
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from actors.agent.clock import Timer
 from actors.agent.instance import Instance
 from actors.agent.turns.turn import Participant, Turn
-from actors.storage.changes import PAGES, Changes
+from actors.storage.changes import LARGE_PAGES, PAGES, Changes
 
 if TYPE_CHECKING:
     from actors.storage.sqlite.database import Database, Row
+    from actors.storage.sqlite.vfs import ReadFields
 
 
 _UNUSED_SECONDS = 30
+
+
+def open_database(instance: Instance, read: "ReadFields") -> "Database":
+    from actors.storage.sqlite.database import Database  # SQLite is slow to import.
+
+    limits, cold = instance.limits, instance.host.store.cold
+    # A query that is in time on a hot agent must not fail because the agent has been cold.
+    clock = cold.own_time if cold else time.monotonic
+    return Database(read, max_bytes=limits.sql_bytes, max_seconds=limits.sql_seconds, clock=clock)
 
 
 class Sql(Participant):
@@ -22,7 +33,7 @@ class Sql(Participant):
         self._instance = instance
         self._database: Database | None = None
         self._ahead_of_buffer = False
-        self._used = False
+        self._used = self._is_large = False
         self._timer: Timer | None = None
         instance.at_close += (self.close,)
 
@@ -38,6 +49,10 @@ class Sql(Participant):
 
     def on_commit(self, turn: Turn) -> None:
         self._ahead_of_buffer = False
+        if self._database and not self._is_large and self._database.pages > LARGE_PAGES:
+            self._is_large, host = True, self._instance.host
+            if host.store.cold:  # Its pages may leave Redis, and a query then waits for them.
+                turn.output(host.isolate, self._instance.id, "its database is large")
 
     def roll_back(self, turn: Turn) -> None:
         if self._ahead_of_buffer:
@@ -54,14 +69,8 @@ class Sql(Participant):
         self._database, self._ahead_of_buffer = None, False
 
     def _open(self) -> "Database":
-        from actors.storage.sqlite.database import Database  # SQLite is slow to import.
-
         instance = self._instance
-        database = Database(
-            lambda fields: instance.buffer.read(PAGES, fields, None),
-            max_bytes=instance.limits.sql_bytes,
-            max_seconds=instance.limits.sql_seconds,
-        )
+        database = open_database(instance, lambda fields: instance.buffer.read(PAGES, fields, None))
         try:
             migrated = database.migrate(instance.definition.cls.sql_migrations)
         except BaseException:

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from actors.agent import lifecycle
 from actors.agent.children import ownership
 from actors.agent.dispatch.streams import ResponseStream
-from actors.agent.instance import LIFE, SENT, Instance
+from actors.agent.instance import SENT, Instance
 from actors.agent.jobs.api import Jobs
 from actors.agent.messaging.dedup_gc import INBOX_PART
 from actors.agent.messaging.outbox import SEND_PREFIX, SENDS_PART, Outbox
@@ -21,6 +21,7 @@ from actors.agent.turns.turn import Turn
 from actors.errors import LimitExceeded, NotFound, Unavailable, UserError
 from actors.protocol import messages
 from actors.storage.changes import HEAD, KEEP, Changes, at_once
+from actors.storage.head import FIRST_LIFE, LIFE, REPLACED
 
 
 def missing(agent: str) -> NotFound:
@@ -40,7 +41,8 @@ async def handle(
     ticket = action.ticket if isinstance(action, messages.Destroy) else None
     if ticket and not instance.is_in_life(ticket):
         return None
-    if instance.life is None and not isinstance(action, messages.Replace):
+    has_only_history = instance.first_life and isinstance(action, messages.Destroy)
+    if instance.life is None and not has_only_history and not isinstance(action, messages.Replace):
         raise missing(instance.id)
     match action:
         case messages.Query():
@@ -62,7 +64,7 @@ async def handle(
         case messages.Hold():
             await _hold(turn, action, stream)
         case messages.Replace():
-            _replace(instance, await _under_ticket(instance, turn, action))
+            await _replace(instance, await _under_ticket(instance, turn, action))
     return None
 
 
@@ -86,26 +88,36 @@ async def _under_ticket(instance: Instance, turn: Turn, new: messages.Replace) -
     return new if new.life.startswith(ticket) else replace(new, life=ticket + new.life)
 
 
-def _replace(instance: Instance, new: messages.Replace) -> None:
+async def _replace(instance: Instance, new: messages.Replace) -> None:
     """End this activation with a commit that swaps in the staged parts.
 
     The router then sends the request again, and the next activation answers it.
     """
-    if instance.life == new.life:
+    await become_task()
+    [last] = await instance.host.store.read_head(instance.id, [REPLACED])
+    if last and last.split()[0] == new.id.encode():
         return
     if instance.life and not new.overwrite:
         raise taken(instance.id)
     if SENDS_PART in new.staged and due_times.SENDS in instance.due_times.times:
         raise Unavailable(f"{instance.id} still has messages to send. Try again once it has.")
+    replaced = new.id
+    if new.can_undo and (cold := instance.host.store.cold):
+        await instance.buffer.stored()
+        replaced += f" {await cold.checkpoint(instance.limits.call_seconds / 2)}"
+    if instance.closed:
+        raise asyncio.CancelledError
 
     changes = Changes()
     # The present records of received sends and of children match other agents as they are now.
     kept = instance.buffer.parts & {INBOX_PART, ownership.CHILDREN_PART}
     moves = {staged: part for part, staged in new.staged.items() if part not in kept}
-    lifecycle.erase(instance, lifecycle.RESTARTED, "The agent was replaced by an import.", kept)
+    if first_life := instance.first_life or (instance.life and instance.life.encode()):
+        changes.put(HEAD, FIRST_LIFE, first_life)  # Its history goes on.
+    lifecycle.erase(instance, lifecycle.RESTARTED, "The agent was imported or restored.", kept)
     instance.life = new.life
     changes.moves = moves
-    changes.update(HEAD, new.head)
+    changes.update(HEAD, new.head | {REPLACED: replaced.encode()})
     changes.update(HEAD, {LIFE: new.life.encode(), SENT: b"%d" % max(instance.sent, new.sent)})
     instance.due_times.set(due_times.JOBS, new.jobs_due, changes)
     if SENDS_PART in new.staged:

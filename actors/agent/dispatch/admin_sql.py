@@ -9,13 +9,12 @@ from typing import Any
 import apsw
 import msgspec
 
-from actors.agent.data.sql import Sql
+from actors.agent.data.sql import Sql, open_database
 from actors.agent.instance import Instance
 from actors.agent.turns.turn import Turn
 from actors.errors import Forbidden, InvalidInput, StoredDataError
 from actors.protocol.messages import Query
 from actors.storage.changes import PAGES, Writes
-from actors.storage.sqlite.database import Database
 
 
 class _Enough(Exception):
@@ -55,7 +54,7 @@ def run(instance: Instance, turn: Turn, query: Query) -> bytes:
         return [pages.get(field, value) for field, value in zip(fields, stored, strict=True)]
 
     table = _Table(query, limits.message_bytes)
-    database = Database(read, max_bytes=limits.sql_bytes, max_seconds=limits.sql_seconds)
+    database = open_database(instance, read)
     with closing(database):
         try:
             pages |= database.migrate(instance.definition.cls.sql_migrations)

@@ -9,8 +9,8 @@ import msgspec
 from actors.agent.instance import Instance
 from actors.protocol.messages import Request, Result
 from actors.storage.changes import HEAD
+from actors.storage.head import RECEIPT_PREFIX
 
-_PREFIX = "r:"
 KEPT_SECONDS = 600
 """Routers stop resending a request well before its receipt is this old."""
 _FEWEST_TO_PRUNE = 64
@@ -39,13 +39,13 @@ class Receipts:
         self._by_slot = {
             field: _decoder.decode(data)
             for field, data in head.items()
-            if field.startswith(_PREFIX)
+            if field.startswith(RECEIPT_PREFIX)
         }
         self._prune_at = max(_FEWEST_TO_PRUNE, len(self._by_slot))
 
     def find(self, router: str, request: Request) -> tuple[str, Receipt]:
         """The request's slot, and its receipt, which is blank unless it has been here before."""
-        slot = f"{_PREFIX}{router}:{request.slot}"
+        slot = f"{RECEIPT_PREFIX}{router}:{request.slot}"
         known = self._by_slot.get(slot)
         return slot, known if known and known.number >= request.number else Receipt(request.number)
 

@@ -8,10 +8,11 @@ find this, since a host that has been fenced may still have a delivery on its wa
 import asyncio
 from contextvars import Context
 
-from actors.agent.instance import LIFE, Instance
+from actors.agent.instance import Instance
 from actors.agent.turns import due_times
 from actors.agent.turns.turn import Turn
 from actors.storage.changes import HEAD
+from actors.storage.head import LIFE
 from actors.storage.store import Store
 
 INBOX_PART = "inbox"

@@ -14,7 +14,7 @@ import msgspec
 
 from actors.agent.clock import Timer
 from actors.agent.definition.agent_definition import BUILT_IN
-from actors.agent.instance import LIFE, SENT, Instance
+from actors.agent.instance import SENT, Instance
 from actors.agent.jobs.api import Jobs
 from actors.agent.jobs.table import SEND_OVERHEAD
 from actors.agent.messaging import dedup_gc
@@ -27,7 +27,8 @@ from actors.observability.logger import logger
 from actors.protocol.agent_ids import owner_of
 from actors.protocol.messages import Arguments, Deliver, Destroy, Failure, Inspect, Result, Send
 from actors.storage.changes import HEAD, NEVER, Changes, at_once, take_up_to
-from actors.storage.store import OWNER, StoreUnavailable
+from actors.storage.head import LIFE, OWNER
+from actors.storage.store import StoreUnavailable
 
 SENDS_PART = "sends"
 STUCK_PART = "stuck-sends"

@@ -5,9 +5,7 @@ import time
 import msgspec
 
 from actors.errors import CallFailed, LimitExceeded, RoostError
-
-INTERRUPTED = "interrupted"
-"""The head field that holds it."""
+from actors.storage.head import INTERRUPTED
 
 _VALID_SECONDS = 20
 """By then, routers have sent again the requests that were unanswered."""

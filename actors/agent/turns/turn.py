@@ -381,6 +381,10 @@ class TurnLock:
             if self.unsent.flushing:
                 await self.unsent.wait_if_much()
                 self.held_since = time.monotonic()
+            if not (store := self.host.store).has_room.is_set() and store.cold and turn.request:
+                await become_task()
+                await store.cold.wait_for_room()
+                self.held_since = time.monotonic()
         except BaseException:
             if self.holder is turn:
                 self.release()

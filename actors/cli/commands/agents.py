@@ -11,11 +11,14 @@ import typer
 from actors.cli.arguments import Agent, Json, agent_id, parse_value
 from actors.cli.output import note, show, show_table
 from actors.cli.remote import DEFAULT_URL, Token, Url, ask, run
+from actors.cli.times import TIME_HELP, parse_time
 from actors.observability.terminal import printable
 
 _PAGE = 1000
 
-agents = typer.Typer(help="List, inspect, export and destroy agents.", no_args_is_help=True)
+agents = typer.Typer(
+    help="List, inspect, export, restore and destroy agents.", no_args_is_help=True
+)
 
 
 @agents.command("list")
@@ -111,13 +114,53 @@ def import_agent(
 
 
 @agents.command()
+def history(
+    agent: Agent,
+    before: Annotated[str | None, typer.Option(metavar="TIME", help=TIME_HELP)] = None,
+    limit: Annotated[int, typer.Option(min=1, max=_PAGE, help="List at most this many.")] = 50,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+    as_json: Json = False,
+) -> None:
+    """List the times at which an agent changed, the latest first."""
+    query = {"id": agent_id(agent), "before": before and parse_time(before).isoformat()}
+    page = ask(url, token, "agent/history", query | {"limit": limit})
+    for point in page["points"]:
+        changed = ", ".join(point["changed"]) or "(the earliest that is kept)"
+        show(point if as_json else f"{point['at']}  {changed}", as_json)
+    if page["next"]:
+        note("There are more. Raise --limit, or pass the last time to --before.")
+
+
+@agents.command()
+def restore(
+    agent: Agent,
+    at: Annotated[str, typer.Option(metavar="TIME", help=TIME_HELP)],
+    name: Annotated[
+        str | None, typer.Option("--as", metavar="NAME", help="Make a copy, and leave the agent.")
+    ] = None,
+    url: Url = DEFAULT_URL,
+    token: Token = None,
+) -> None:
+    """Put an agent back as it was at a time, or copy it as it was then."""
+    from actors.cli import transfer
+
+    source, when = agent_id(agent), parse_time(at)
+    name = name and name.removeprefix(f"{source.partition('/')[0]}/")
+    restored = run(transfer.restore_agent(url, token, source, when, name))
+    show(f"{restored['id']} is as {source} was at {when:%Y-%m-%d %H:%M:%S} UTC.")
+    if restored["undo_at"]:
+        show(f"To undo this, restore to {restored['undo_at']}.")
+
+
+@agents.command()
 def destroy(
     agent: Agent,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")] = False,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Delete all of an agent's data, and close its sockets."""
+    """Delete all of an agent's data and history, and close its sockets."""
     target = agent_id(agent)
     if not yes:
         typer.confirm(printable(f"Delete {target} for good?"), abort=True, err=True)

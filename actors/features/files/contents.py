@@ -9,7 +9,7 @@ import hashlib
 import secrets
 import zlib
 from collections.abc import AsyncGenerator, AsyncIterable, AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import AbstractAsyncContextManager, aclosing, contextmanager
 from functools import partial
 
 import msgspec
@@ -19,9 +19,9 @@ from actors.features.files.records import Catalog, FileRecord
 from actors.settings import MIB, Limits
 from actors.storage.objects.layout import files_prefix
 from actors.storage.objects.store import ObjectMissing, ObjectStore
-from actors.storage.store import STAGED_SECONDS, Store
-
-UPLOAD_SECONDS = STAGED_SECONDS * 3 // 4
+from actors.storage.store import Store
+from actors.storage.tiers.file_contents import UPLOAD_SECONDS, collected_unless_named
+from actors.storage.tiers.reader import TieredReader
 
 BLOCK_BYTES = MIB
 """Each has a checksum in the file's record, so this is part of the stored format."""
@@ -63,7 +63,7 @@ class Contents:
 
     def committed(self) -> Catalog:
         """The agent's records as they are in the store. Reading them does not wake it."""
-        reader = self._store
+        reader = TieredReader(self._store, self._objects)
         return Catalog(partial(reader.read, self._agent), partial(reader.fields, self._agent))
 
     async def check_room(self, size: int) -> None:
@@ -86,7 +86,7 @@ class Contents:
 
         deadline = asyncio.timeout(UPLOAD_SECONDS)
         try:
-            async with deadline, aclosing(checked_blocks()) as blocks:
+            async with deadline, self._upload(), aclosing(checked_blocks()) as blocks:
                 await self._objects.put(self._prefix + name, await _whole_if_short(blocks))
         except TimeoutError:
             if deadline.expired():
@@ -100,8 +100,12 @@ class Contents:
         with _explained(path):
             if await self._objects.size(key) != record.size:
                 raise _damaged(path)
-            await self._objects.copy(key, self._prefix + name)
+            async with self._upload():
+                await self._objects.copy(key, self._prefix + name)
         return msgspec.structs.replace(record, content=name)
+
+    def _upload(self) -> AbstractAsyncContextManager[None]:
+        return collected_unless_named(self._store, self._agent)
 
     def read(
         self, path: str, record: FileRecord, start: int, end: int

@@ -4,16 +4,16 @@ import msgspec
 
 from actors.agent.instance import Instance
 from actors.agent.turns.turn import Participant, Turn
-from actors.features.files.contents import UPLOAD_SECONDS, too_slow
+from actors.features.files.contents import too_slow
 from actors.features.files.file import File
 from actors.features.files.records import (
-    FILES_PART,
     TOTALS,
     TOTALS_PART,
     Catalog,
     FileRecord,
 )
 from actors.storage.changes import NEVER, Changes
+from actors.storage.tiers.file_contents import FILES_PART, UPLOAD_SECONDS
 
 
 class _Guard(Participant):

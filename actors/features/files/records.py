@@ -10,8 +10,8 @@ import msgspec
 from actors.agent.clock import date_of
 from actors.errors import NotFound, StoredDataError
 from actors.features.files.file import File
+from actors.storage.tiers.file_contents import FILES_PART
 
-FILES_PART = "files"
 TOTALS_PART = "file-totals"
 TOTALS = "totals"
 

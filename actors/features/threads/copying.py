@@ -22,7 +22,7 @@ from actors.features.chat.store.history import History, decode
 from actors.features.chat.store.pending_calls import end_call, open_calls
 from actors.features.files.api import Files
 from actors.features.files.contents import Contents
-from actors.features.files.records import FILES_PART, TOTALS_PART
+from actors.features.files.records import TOTALS_PART
 from actors.features.threads.reports import report
 from actors.features.threads.requests import LONGEST_SECONDS, run_in
 from actors.features.workflows.started_runs import StartedRuns
@@ -30,6 +30,7 @@ from actors.protocol.agent_ids import path_of
 from actors.protocol.error_mapping import from_failure
 from actors.protocol.messages import Failure, Inspect, Replace
 from actors.storage.changes import NEVER, STATE, take_up_to
+from actors.storage.tiers.file_contents import FILES_PART
 
 _MESSAGES_PER_PAGE = 50
 _PAGE_BYTES = 1024 * 1024
@@ -146,7 +147,10 @@ async def _stage(chat: Instance, thread: str) -> Replace:
             await chat.host.store.stage(thread, staged[part], batch)
     state = chat.find(State)
     head = {STATE: state.stored, STATE_VERSION: b"%d" % state.version} if state else {}
-    return Replace(life, True, staged, head, chat.due_times.times.get(due_times.JOBS, NEVER), 0)
+    jobs_due = chat.due_times.times.get(due_times.JOBS, NEVER)
+    return Replace(
+        id=life, life=life, overwrite=True, staged=staged, head=head, jobs_due=jobs_due, sent=0
+    )
 
 
 def _batches(chat: Instance, part: str) -> Iterator[dict[str, bytes]]:

@@ -10,7 +10,6 @@ from actors.agent.agent import agent_id, definition_of
 from actors.agent.children.api import Children
 from actors.agent.definition.decorators import callable_as
 from actors.agent.feature import Feature, instance_of
-from actors.agent.instance import LIFE
 from actors.agent.jobs.timing import Retry
 from actors.agent.messaging.references import id_of
 from actors.errors import NotFound, TooMany, UserError
@@ -18,6 +17,7 @@ from actors.features.threads import copying
 from actors.features.threads.catalog import ThreadCatalog, ThreadsBase, thread_class_of
 from actors.features.threads.requests import LONGEST_SECONDS, run_in
 from actors.security.hashing import full_hash
+from actors.storage.head import LIFE
 
 _HOUR_SECONDS = 3600
 _RESUME_SECONDS = 30

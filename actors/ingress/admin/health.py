@@ -9,6 +9,7 @@ from typing import NamedTuple, get_args
 
 from actors.agent.definition.agent_definition import BUILT_IN
 from actors.errors import SetupError
+from actors.ingress.admin.storage_health import check_object_store
 from actors.observability.checks import Check
 from actors.runtime.node_environment import node_folder, node_memory, node_memory_used, on_a_node
 from actors.settings import Settings
@@ -29,6 +30,7 @@ _TROUBLES = {
     "stuck-turn": "a turn that is stuck",
     "stuck-send": "sends that are stuck",
     "cannot-start": "jobs that wait, because the agent cannot start",
+    "damaged": "an object that is missing or damaged",
     "overdue": "work that was due over a minute ago, and has not ended",
 }
 
@@ -90,6 +92,7 @@ def disk_space(folder: Path) -> Usage:
 
 async def _check_app(store: RedisStore, settings: Settings) -> list[Check]:
     checks = [await _check_redis(store, settings), _check_redis_memory(await redis_memory(store))]
+    checks.append(await check_object_store(store))
     troubled = await troubled_agents(store, await store.due(time.time() - _OVERDUE_SECONDS))
     for name, (count, agents) in troubled.items():
         who = {0: "No agent has", 1: "1 agent has"}.get(count, f"{count:,} agents have")

@@ -9,6 +9,7 @@ from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from actors.ingress.admin import health, node_metrics
+from actors.ingress.admin.storage_health import backlog_of
 from actors.runtime.peer import LocalPeer
 from actors.runtime.placement.leases import OWN_HOSTS
 
@@ -25,8 +26,11 @@ MEANINGS = {
     "stuck_turn_agents": "Agents with a turn that is stuck.",
     "stuck_send_agents": "Agents with sends that a receiver does not take.",
     "cannot_start_agents": "Agents whose jobs wait because they cannot start.",
+    "damaged_agents": "Agents with an object that was found missing or damaged in the last hour.",
     "overdue_agents": "Agents with work that was due over a minute ago and has not ended.",
     "troubled_agent": "Names up to ten of the agents with each of those troubles.",
+    "object_store_behind_seconds": "The object store has every change that is older than this.",
+    "object_store_backlog_agents": "Agents with changes that the object store does not have yet.",
     "redis_memory_used_bytes": "The memory that the fullest Redis server uses.",
     "redis_memory_limit_bytes": "Its maxmemory, or else its machine's memory. 0 if unknown.",
     "node_memory_used_bytes": "The memory in use on this machine, or in this container.",
@@ -66,6 +70,10 @@ async def server_metrics(peer: LocalPeer) -> str:
         metrics[f"{trouble.replace('-', '_')}_agents"].add_metric([], count)
         for agent in agents:
             metrics["troubled_agent"].add_metric([trouble, agent], 1)
+    if store.objects:
+        backlog = await backlog_of(store)
+        metrics["object_store_behind_seconds"].add_metric([], backlog.seconds)
+        metrics["object_store_backlog_agents"].add_metric([], backlog.agents)
     for name, usage in {
         "redis_memory": await health.redis_memory(store),
         "node_memory": health.machine_memory(),

@@ -10,7 +10,6 @@ from collections.abc import AsyncIterator
 import msgspec
 from starlette.requests import Request
 
-from actors.agent.instance import LIFE
 from actors.errors import UserError
 from actors.features.files.change import Change, etag_of
 from actors.features.files.contents import Contents, check_size
@@ -23,6 +22,7 @@ from actors.protocol.error_mapping import from_failure
 from actors.protocol.messages import Call, Failure
 from actors.runtime.routing.router import Router
 from actors.settings import MIB, Limits
+from actors.storage.head import LIFE
 from actors.storage.store import Store
 
 _MOST_MEMORY_BYTES = 24 * MIB

@@ -15,7 +15,7 @@ from actors.provision.cluster import rollout
 from actors.provision.cluster.releases import Release, ReleaseStore, make_release
 from actors.runtime import control_plane
 from actors.runtime.builds import bundles
-from actors.runtime.node_environment import node_folder
+from actors.runtime.node_environment import SHARED_STORE, node_folder
 from actors.settings import Settings
 from actors.settings.loader import FILE_NAME, load_settings, read_text
 from actors.storage.store import StoreUnavailable
@@ -103,6 +103,8 @@ def _desired_state(release: Release, root: Path) -> control_plane.DesiredState:
         settings = load_settings(root)
     except SetupError as error:
         raise SetupError(str(error).replace(f"{root}/", "")) from None
+    if Path(settings.storage.url or "/").is_relative_to(root.absolute()):
+        raise SetupError(f"On a cluster, storage.url {SHARED_STORE}.")
     if "host" not in settings.model_fields_set:
         settings = settings.model_copy(update={"host": "0.0.0.0"})
     build = release.build

@@ -7,29 +7,28 @@ import msgspec
 
 from actors.errors import SetupError
 from actors.runtime.builds.snapshot import Build
-from actors.runtime.placement.leases import BUILD
+from actors.runtime.placement.leases import BUILD, Leases
 from actors.settings import DevSettings, Settings
-from actors.storage.format import check_server, open_format
-from actors.storage.objects.layout import objects_of_app
-from actors.storage.redis.cluster_store import store_at
+from actors.storage.format import check_format, check_server, needs_upgrade, open_format
 from actors.storage.redis.connection import Script
 from actors.storage.redis.store import RedisStore
 from actors.storage.store import StoreUnavailable
+from actors.storage.tiers import cold_tier
+from actors.storage.tiers.identity import open_tiers
 
 # An app has to start on a full Redis, or nobody could delete anything.
 _PUBLISH = Script("""#!lua flags=allow-oom
 redis.call('HSET', KEYS[1], 'build', ARGV[1])
 return redis.call('HINCRBY', KEYS[1], 'number', 1)
 """)
+_RENUMBER = Script("#!lua flags=allow-oom\nredis.call('HINCRBY', KEYS[1], 'number', 1)")
 
 
 def open_store(settings: Settings, app_name: str) -> RedisStore:
     if not settings.redis_url:
         raise SetupError("No Redis is set. Set ROOST_REDIS_URL.")
-    store = store_at(settings.redis_url, app_name, wait_seconds=settings.limits.wait_seconds)
-    if settings.storage.url:
-        store.objects = objects_of_app(settings.storage.url, app_name)
-    return store
+    url, wait = settings.redis_url, settings.limits.wait_seconds
+    return cold_tier.open_store(url, app_name, settings.storage.url, wait_seconds=wait)
 
 
 async def publish(settings: Settings, build: Build) -> None:
@@ -39,9 +38,7 @@ async def publish(settings: Settings, build: Build) -> None:
     store = open_store(settings, build.app_name)
     try:
         await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
-        await open_format(store)
-        if store.objects:
-            await store.objects.create()
+        await open_data(store, settings)
         await store.connection.run(
             _PUBLISH, [store.keys.of_app(BUILD)], [msgspec.msgpack.encode(build)]
         )
@@ -52,6 +49,27 @@ async def publish(settings: Settings, build: Build) -> None:
         ) from None
     finally:
         store.close()
+
+
+async def open_data(store: RedisStore, settings: Settings) -> None:
+    """Check the stored data, in Redis and in the object store, and upgrade it if it is older."""
+    if await needs_upgrade(store):
+        # A process of release 0.1 would take a cold agent for an empty one.
+        leases = Leases(store)
+        if not await leases.wait_until_ended(await leases.holders(), settings.limits.wait_seconds):
+            raise SetupError(
+                "Release 0.1 is still running on this Redis. Stop it, and start this one again. "
+                "Nothing was changed."
+            )
+    await check_format(store)
+    await open_tiers(store)
+    await open_format(store)
+
+
+async def renumber(store: RedisStore) -> None:
+    """Have every host put its agents to sleep and exit, as it would for new code."""
+    if await current_number(store):
+        await store.connection.run(_RENUMBER, [store.keys.of_app(BUILD)], ())
 
 
 async def current_number(store: RedisStore) -> int:

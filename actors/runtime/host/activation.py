@@ -13,8 +13,8 @@ from actors.agent.dispatch.dispatcher import Dispatcher
 from actors.agent.dispatch.job_runner import JobRunner
 from actors.agent.host_context import HostContext
 from actors.agent.instance import Instance
-from actors.agent.turns.interruption import INTERRUPTED, Interruption
-from actors.errors import OutcomeUnknown
+from actors.agent.turns.interruption import Interruption
+from actors.errors import OutcomeUnknown, StoredDataError
 from actors.protocol.error_mapping import log_store_unavailable, to_failure
 from actors.protocol.messages import (
     Attach,
@@ -33,7 +33,8 @@ from actors.protocol.messages import (
 from actors.runtime.host.output_windows import OutputWindows
 from actors.storage.changes import HEAD, Changes
 from actors.storage.committer import Committer
-from actors.storage.store import OWNER, Claim, ReadFailed, StoreUnavailable, retry_until
+from actors.storage.head import COLD, INTERRUPTED, OWNER
+from actors.storage.store import DAMAGED_SECONDS, Claim, ReadFailed, StoreUnavailable, retry_until
 from actors.storage.write_buffer import WriteBuffer
 
 _STAY_FOR_JOB_SECONDS = 3
@@ -185,6 +186,8 @@ class Activation:
         try:
             definition = host.app.class_for(self.agent)
             claim = await self._claim(token)
+            if claim.head and COLD in claim.head:
+                claim = claim._replace(head=await self._thaw(token, claim.head))
             if claim.head is None:
                 return self._end(None)
             buffer = WriteBuffer(self.agent, token, claim.head, host.committer, self.abandon)
@@ -233,6 +236,17 @@ class Activation:
         claim = await retry_until(attempt, host.settings.limits.wait_seconds)
         # An earlier attempt may have succeeded unheard, hiding a crashed owner, so assume one.
         return claim._replace(previous_owner=host.id) if attempts > 1 else claim
+
+    async def _thaw(self, token: str, stub: dict[str, bytes]) -> dict[str, bytes] | None:
+        if (cold := self._host.store.cold) is None:
+            raise StoredDataError(
+                f"{self.agent} is in an object store, but storage.url is not set."
+            )
+        try:
+            return await cold.thaw(self.agent, token, stub)
+        except StoredDataError:
+            self._host.flag("damaged", self.agent, DAMAGED_SECONDS)
+            raise
 
     async def _take_only_commands(self, instance: Instance) -> None:
         """The operator's command is being sent again, and must get in before code that hangs."""

@@ -22,7 +22,8 @@ from actors.runtime.transport.mesh import Mesh
 from actors.settings import Settings
 from actors.storage.changes import HEAD
 from actors.storage.committer import Committer, Lease
-from actors.storage.store import ISOLATED, Problem, Store, StoreUnavailable
+from actors.storage.head import ISOLATED
+from actors.storage.store import Problem, Store, StoreUnavailable
 
 _UNUSED_SECONDS = 30
 _OPERATOR_GRACE_SECONDS = 3
@@ -113,7 +114,10 @@ class Host:
         elif isinstance(message, Drain):
             self.drain(message.build)
         elif isinstance(message, Evict):
-            self._evict()
+            if message.agent is None:
+                self._evict()
+            elif (activation := self.activations.get(message.agent)) and activation.idle:
+                activation.sleep()
         elif activation := self.activations.get(message.agent):
             activation.receive(peer, message)
 

@@ -18,7 +18,7 @@ from typing import NoReturn
 
 import psutil
 
-from actors.agent.turns.interruption import INTERRUPTED, Interruption
+from actors.agent.turns.interruption import Interruption
 from actors.agent.turns.turn import Turn, current_turn
 from actors.observability.log_setup import flush_log
 from actors.observability.logger import logger
@@ -29,7 +29,8 @@ from actors.runtime.host.stacks import Activity
 from actors.runtime.host.turn_monitor import FLAG_SECONDS, is_stuck
 from actors.runtime.node_environment import node_memory
 from actors.runtime.placement.leases import OwnLease
-from actors.storage.store import ISOLATED, Store, StoreUnavailable
+from actors.storage.head import INTERRUPTED, ISOLATED
+from actors.storage.store import Store, StoreUnavailable
 
 EVACUATE_SECONDS = 2
 """How long one piece of an agent's code may block a shared host."""

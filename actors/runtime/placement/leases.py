@@ -8,7 +8,7 @@ A host's fenced lease is deleted, and can never be renewed.
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ import redis
 from actors.runtime.transport.socket_mesh import Address
 from actors.storage.redis.clients import blocking_client
 from actors.storage.redis.connection import Script
+from actors.storage.redis.info import scan_keys
 from actors.storage.redis.store import RedisStore
 
 SECONDS = 4
@@ -105,6 +106,22 @@ class Leases:
         seconds, microseconds = map(int, await self._connection.call("TIME"))
         left = float(until) - seconds - microseconds / 1e6
         return msgspec.msgpack.decode(data, type=LeaseRecord), left
+
+    async def holders(self) -> dict[str, LeaseRecord]:
+        """Every process that has not been fenced, though its lease may have run out."""
+        prefix = self._keys.of_app("lease:")
+        peers = [key.removeprefix(prefix) async for key in scan_keys(self._connection, prefix)]
+        records = {peer: (await self.read(peer))[0] for peer in peers}
+        return {peer: record for peer, record in records.items() if record}
+
+    async def wait_until_ended(self, peers: Iterable[str], seconds: float) -> bool:
+        """Fence each as soon as its lease has run out. Say whether all were in time."""
+        left, deadline = list(peers), time.monotonic() + seconds
+        while left := [peer for peer in left if not (await self.fence(peer, 0))[0]]:
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(_RETRY_SECONDS)
+        return True
 
     async def restriction(self, peer: str) -> str | None:
         """If the host has given up its agents, the one that it has kept, or "" for none."""

@@ -1,79 +1,116 @@
-"""Saves copies of Redis as a backup, and reads an app or one agent back from a backup."""
+"""Saves copies of Redis and their objects as a backup, and reads one agent back from a backup."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import closing
+import asyncio
+from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import chain
-from typing import cast
+from typing import Any, Self
 
+import msgspec
 import redis
 
 from actors.errors import InvalidInput, NotFound
-from actors.settings import Settings
 from actors.storage.backup import files
-from actors.storage.backup.destinations import Destination
-from actors.storage.backup.restore import restore
-from actors.storage.format import FORMAT, check_server
-from actors.storage.redis.cluster_store import store_at
+from actors.storage.backup.files import Backup, BackupEntry, BackupWriter, Manifest
+from actors.storage.backup.objects import ObjectSaver
+from actors.storage.format import FIRST_FORMAT, FORMAT
+from actors.storage.head import BASE, IMAGE, PART_MARK
+from actors.storage.objects.store import ObjectStore
+from actors.storage.redis.app_store import TIERS
 from actors.storage.redis.keys import Keys, partition_of
+from actors.storage.tiers.concurrency import for_each
+from actors.storage.tiers.control import LogState
+from actors.storage.tiers.file_contents import FILES_PART
+
+_AGENTS_AT_ONCE = 8
+_NEEDED_OF_HEAD = (IMAGE, BASE, PART_MARK + FILES_PART)
 
 
-def save_copies(
+async def save_copies(
     copies: list[redis.Redis],
+    objects: ObjectStore | None,
     taken_at: datetime,
-    destination: Destination,
-    app: str | None,
+    place: ObjectStore,
+    app: str,
     agent: str | None,
-) -> files.Manifest:
+) -> Manifest:
     """Back up an app, or one agent of it. `copies` has one unchanging Redis for each primary."""
-    manifest = files.Manifest(_app_in(copies, app), agent, taken_at, FORMAT)
-    keys = Keys(manifest.app)
-    if agent:
-        listing = keys.of_partition(partition_of(agent), "agents")
-        if all(copy.zscore(listing, agent) is None for copy in copies):
-            raise NotFound(f"There is no agent {agent}.")
+    keys = Keys(app)
+    manifest = _manifest_of(copies, keys, app, agent, taken_at)
+    if manifest.log and objects is None:
+        raise InvalidInput("This app has an object store. Set storage.url to it.")
+    writer = BackupWriter(place, manifest)
+    saver = ObjectSaver(objects, place) if objects and manifest.log else None
     entries = chain.from_iterable(files.entries_in(copy, keys, agent) for copy in copies)
-    files.write_backup(destination, manifest, entries)
+    await place.create()
+    heads: dict[str, dict[str, bytes]] = {}
+    while piece := await asyncio.to_thread(files.take_piece, entries):
+        await writer.write(piece)
+        if saver:
+            for each, fields in _heads_in(keys, piece):
+                heads.setdefault(each, {}).update(fields)
+    if saver and manifest.log:
+
+        async def save(item: tuple[str, dict[str, bytes]]) -> None:
+            await saver.save_agent(*item)
+            if len(saver.entries) >= files.OBJECTS_PER_PIECE:
+                piece, saver.entries = saver.entries, []
+                await writer.write(piece)
+
+        await for_each(heads.items(), save, _AGENTS_AT_ONCE)
+        if agent is None:
+            await saver.save_log(manifest.log)
+        await writer.write(saver.entries)
+        manifest.has_files, manifest.problems = saver.has_files, saver.problems
+    await writer.finish()
     return manifest
 
 
-def _app_in(copies: list[redis.Redis], wanted: str | None) -> str:
-    formats = {
-        key.decode().split(":")[1]: cast(bytes, copy.get(key)).decode()
-        for copy in copies
-        for key in copy.scan_iter(Keys("*").of_app("format"), 10_000)
-    }
-    if not formats:
-        raise NotFound("This Redis has no app's data.")
-    app = wanted or next(iter(formats))
-    if app not in formats or (not wanted and len(formats) > 1):
-        raise InvalidInput(f"Give --name, as one of: {', '.join(sorted(formats))}.")
-    if formats[app] != FORMAT:
+def _manifest_of(
+    copies: list[redis.Redis], keys: Keys, app: str, agent: str | None, taken_at: datetime
+) -> Manifest:
+    def find(*command: str) -> Any:
+        found = (copy.execute_command(*command) for copy in copies)  # type: ignore[no-untyped-call]
+        return next((each for each in found if each is not None), None)
+
+    if (found := find("GET", keys.of_app("format")).decode()) not in (FORMAT, FIRST_FORMAT):
         raise InvalidInput(
-            f"The stored data has format '{formats[app]}', and this release reads '{FORMAT}'."
+            f"The stored data has format '{found}', and this release reads '{FORMAT}'."
         )
-    return app
+    if agent and find("ZSCORE", keys.of_partition(partition_of(agent), "agents"), agent) is None:
+        raise NotFound(f"There is no agent {agent}.")
+    state = find("HGET", keys.of_app(TIERS), "log")
+    log = msgspec.msgpack.decode(state, type=LogState) if state else None
+    if log and log.unfinished is not None:
+        raise InvalidInput("`roost restore --at` has not finished. Wait, or run it again.")
+    return Manifest(app, agent, taken_at, found, log=log)
 
 
-async def restore_app(
-    source: Destination, manifest: files.Manifest, url: str, settings: Settings
-) -> None:
-    wait = settings.limits.wait_seconds
-    with closing(store_at(url, manifest.app, wait_seconds=wait)) as store:
-        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
-        await restore(store, files.read_entries(source, manifest))
+def _heads_in(keys: Keys, piece: list[BackupEntry]) -> Iterator[tuple[str, dict[str, bytes]]]:
+    for entry in piece:
+        if agent := files.head_in(keys, entry):
+            fields = entry.fields()
+            yield agent, {name: fields[name] for name in _NEEDED_OF_HEAD if name in fields}
 
 
 class SavedAgent:
-    """One agent of a backup, with the methods of `Store` that an export needs to read it."""
+    """One agent of a backup, with the members of `Store` that an export needs to read it."""
 
-    def __init__(self, keys: Keys, agent: str, entries: Iterable[files.BackupEntry]) -> None:
-        prefix = keys.agent_prefix(agent).removeprefix(keys.root)
+    def __init__(self, objects: ObjectStore) -> None:
+        self.objects = objects
         self._parts: dict[str, dict[str, bytes]] = {}
-        for entry in entries:
-            if entry.key.startswith(prefix):
-                pairs = zip(map(bytes.decode, entry.values[::2]), entry.values[1::2], strict=True)
-                self._parts.setdefault(entry.key.removeprefix(prefix), {}).update(pairs)
+
+    @classmethod
+    async def load(cls, backup: Backup, agent: str) -> Self:
+        saved, keys = cls(backup.objects), Keys(backup.manifest.app)
+        prefix = keys.agent_prefix(agent).removeprefix(keys.root)
+        async for piece in backup.pieces():
+            for entry in piece:
+                if entry.key.startswith(prefix):
+                    saved._parts.setdefault(entry.key.removeprefix(prefix), {}).update(
+                        entry.fields()
+                    )
+        return saved
 
     def read(self, agent: str, part: str, fields: Sequence[str]) -> list[bytes | None]:
         return [self._parts.get(part, {}).get(field) for field in fields]

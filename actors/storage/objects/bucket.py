@@ -57,7 +57,7 @@ class BucketStore(ObjectStore):
 
         is_whole = isinstance(data, bytes)
         try:
-            with _translate_errors():
+            with _translate_errors(self.location):
                 await self._store.put_async(
                     key,
                     data if isinstance(data, bytes) else pieces(data),
@@ -72,31 +72,38 @@ class BucketStore(ObjectStore):
         if start == end:
             return b""
         wanted = (start, end) if end is not None else {"offset": start} if start else None
-        with _translate_errors(key):
+        with _translate_errors(self.location, key):
             result = await self._store.get_async(key, options={"range": wanted} if wanted else None)
             return bytes(await result.bytes_async())
 
     def read(self, key: str) -> bytes:
-        with _translate_errors(key):
+        with _translate_errors(self.location, key):
             return bytes(self._store.get(key).bytes())
 
     async def size(self, key: str) -> int:
-        with _translate_errors(key):
+        with _translate_errors(self.location, key):
             return int((await self._store.head_async(key))["size"])
 
     async def list(self, prefix: str) -> AsyncIterator[ObjectInfo]:
-        with _translate_errors():
+        with _translate_errors(self.location):
             async for page in self._store.list(prefix or None, chunk_size=1000):
                 for each in page:
                     yield ObjectInfo(each["path"], each["size"], each["last_modified"].timestamp())
 
+    async def folders(self) -> Sequence[str]:
+        with _translate_errors(self.location):
+            found: Sequence[str] = (await self._store.list_with_delimiter_async())[
+                "common_prefixes"
+            ]
+        return found
+
     async def delete(self, keys: Sequence[str]) -> None:
         try:
-            with _translate_errors(""):
+            with _translate_errors(self.location, ""):
                 await self._store.delete_async(list(keys))
         except ObjectMissing:  # Google and Azure report it, which ends the whole batch.
             for key in keys:
-                with suppress(ObjectMissing), _translate_errors(key):
+                with suppress(ObjectMissing), _translate_errors(self.location, key):
                     await self._store.delete_async(key)
 
     @cached_property
@@ -115,7 +122,7 @@ class BucketStore(ObjectStore):
 
 
 @contextmanager
-def _translate_errors(wanted: str | None = None) -> Iterator[None]:
+def _translate_errors(location: str, wanted: str | None = None) -> Iterator[None]:
     from obstore.exceptions import BaseError
 
     try:
@@ -125,4 +132,4 @@ def _translate_errors(wanted: str | None = None) -> Iterator[None]:
         has_bucket = not any(code in reason for code in _NO_BUCKET)
         if wanted is not None and isinstance(error, FileNotFoundError) and has_bucket:
             raise ObjectMissing(wanted) from None
-        raise ObjectStoreUnavailable(reason) from None
+        raise ObjectStoreUnavailable(f"{location}: {reason}") from None

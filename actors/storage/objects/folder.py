@@ -76,6 +76,9 @@ class FolderStore(ObjectStore):
             async for each in self.list(folder):
                 yield each
 
+    async def folders(self) -> Sequence[str]:
+        return [each.rstrip("/") for each in (await asyncio.to_thread(self._scan, ""))[1]]
+
     async def delete(self, keys: Sequence[str]) -> None:
         await asyncio.to_thread(self._delete, keys)
 

@@ -1,6 +1,7 @@
 """Where an app's objects are. Each app has its own folder under `storage.url`.
 
     identity                         ties the store to the Redis that it belongs with
+    alive                            when the app last showed that it is running
     log/...                          the changes of the last minutes, many agents to an object
     agents/KIND/XX/HASH/...          one agent's data and history
     agents/KIND/XX/HASH/files/...    the contents of its files
@@ -17,6 +18,7 @@ from actors.storage.objects.folder import FolderStore
 from actors.storage.objects.store import ObjectStore
 
 IDENTITY = "identity"
+ALIVE = "alive"
 LOG = "log/"
 AGENTS = "agents/"
 FILES = "files/"

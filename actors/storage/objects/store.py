@@ -1,9 +1,10 @@
 """What Roost needs of an object store. `layout.py` says what is kept under which key.
 
 Invariant: an object appears whole or not at all, and is durable once `put` has returned. Roost
-never gives one key two contents, so the store needs no conditional write and no lock.
+never changes an object that holds data, so the store needs no conditional write and no lock.
 """
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from typing import NamedTuple
 from actors.errors import StoredDataError, Unavailable
 
 _PIECE_BYTES = 4 * 1024 * 1024
-_KEYS_PER_DELETE = 1000
 
 
 class ObjectStoreUnavailable(Unavailable):
@@ -75,6 +75,10 @@ class ObjectStore(ABC):
         """The objects under a prefix, at any depth. Those of one folder come together."""
 
     @abstractmethod
+    async def folders(self) -> Sequence[str]:
+        """The names of the folders at the top."""
+
+    @abstractmethod
     async def delete(self, keys: Sequence[str]) -> None:
         """A key that has no object is passed over."""
 
@@ -87,10 +91,24 @@ class ObjectStore(ABC):
         for offset in range(start, end, _PIECE_BYTES):
             yield await self.get(key, offset, min(offset + _PIECE_BYTES, end))
 
+    async def copy_to(self, target: "ObjectStore", key: str, new_key: str) -> bytes:
+        """Copy an object of any size to another store, and return its SHA-256."""
+
+        async def pieces() -> AsyncIterator[bytes]:
+            async for piece in self.stream(key):
+                digest.update(piece)
+                yield piece
+
+        if await self.size(key) <= _PIECE_BYTES:
+            digest = hashlib.sha256(data := await self.get(key))
+            await target.put(new_key, data)
+        else:
+            digest = hashlib.sha256()
+            await target.put(new_key, pieces())
+        return digest.digest()
+
     async def delete_prefix(self, prefix: str) -> None:
-        keys = [each.key async for each in self.list(prefix)]
-        for start in range(0, len(keys), _KEYS_PER_DELETE):
-            await self.delete(keys[start : start + _KEYS_PER_DELETE])
+        await self.delete([each.key async for each in self.list(prefix)])
 
     async def is_empty(self) -> bool:
         return await anext(self.list(""), None) is None

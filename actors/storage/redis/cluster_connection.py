@@ -5,6 +5,7 @@ Following `ASK` instead would let a script run where only some of an agent's key
 """
 
 import asyncio
+from collections.abc import Sequence
 from contextvars import Context
 from typing import Any
 
@@ -31,21 +32,26 @@ class ClusterConnection(RedisConnection):
                 raise
         return await self._call(command)
 
+    async def primaries(self) -> Sequence[RedisConnection]:
+        return [*map(self._to, {each.primary for each in self._shards or await self._find()})]
+
     def close(self) -> None:
         for connection in self._connections.values():
             connection.close()
 
     async def _call(self, command: tuple[Argument, ...]) -> Any:
         shards = self._shards or await self._find()
-        node = primary_for(_first_key(command), shards)
-        if node not in self._connections:
-            self._connections[node] = RedisConnection(self.address, node)
         try:
-            return await self._connections[node].call(*command)
+            return await self._to(primary_for(_first_key(command), shards)).call(*command)
         except StoreUnavailable as error:
             if self._shards is shards and not str(error).startswith("NOSCRIPT"):
                 self._shards = []
             raise
+
+    def _to(self, node: Node) -> RedisConnection:
+        if node not in self._connections:
+            self._connections[node] = RedisConnection(self.address, node)
+        return self._connections[node]
 
     async def _find(self) -> list[Shard]:
         if self._finding is None or self._finding.done():

@@ -2,14 +2,18 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 from actors.storage.redis import store
 from actors.storage.redis.address import RedisAddress
 from actors.storage.redis.cluster_connection import ClusterConnection
 from actors.storage.redis.connection import Argument
 from actors.storage.redis.keys import PARTITIONS, partition_of
+from actors.storage.redis.marks import HELD
 from actors.storage.redis.store import RedisStore
-from actors.storage.store import Commit
+from actors.storage.store import Commit, StoreUnavailable
+
+_HELD_SECONDS = 0.003
 
 
 def store_at(url: str, app: str, *, wait_seconds: float) -> RedisStore:
@@ -22,6 +26,13 @@ class ClusterStore(RedisStore):
 
     _connection_class = ClusterConnection
 
+    @cached_property
+    def groups(self) -> list[str]:
+        return [self.keys.of_partition(partition, "") for partition in range(PARTITIONS)]
+
+    def group_of(self, agent: str) -> str:
+        return self.groups[partition_of(agent)]
+
     async def commit(self, commits: Sequence[Commit]) -> Sequence[int]:
         groups: dict[int, list[int]] = {}
         for index, commit in enumerate(commits):
@@ -30,10 +41,8 @@ class ClusterStore(RedisStore):
 
         async def commit_group(partition: int, indexes: list[int]) -> None:
             heads, arguments = self._script_input([commits[index] for index in indexes])
-            # Naming a key that never exists makes Redis refuse the whole script while the slot is
-            # being moved. Otherwise it would fail midway, at the first key that has already moved.
-            heads.append(self.keys.of_partition(partition, "absent"))
-            answers = await self._run_even_if_full(store.COMMIT, heads, [*arguments, "", 0, 0])
+            heads.append(self.groups[partition] + store.ABSENT)  # As for any script of a group.
+            answers = await self._commit_unless_held(heads, [*arguments, "", 0, 0])
             for index, verdict in zip(indexes, answers, strict=False):
                 verdicts[index] = verdict
 
@@ -44,6 +53,16 @@ class ClusterStore(RedisStore):
         self, commits: Sequence[Commit], answered: Callable[[Sequence[int] | None], None]
     ) -> bool:
         return False
+
+    async def _commit_unless_held(self, keys: list[str], arguments: list[Argument]) -> list[int]:
+        while True:
+            try:
+                verdicts: list[int] = await self._run_even_if_full(store.COMMIT, keys, arguments)
+                return verdicts
+            except StoreUnavailable as error:
+                if HELD not in str(error):
+                    raise
+            await asyncio.sleep(_HELD_SECONDS)
 
     async def _range_of_each(self, name: str, query: Sequence[Argument]) -> list[list[bytes]]:
         keys = [self.keys.of_partition(partition, name) for partition in range(PARTITIONS)]

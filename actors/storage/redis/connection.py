@@ -8,7 +8,7 @@ concurrent command. It never repeats a command.
 import asyncio
 import hashlib
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any, cast
 
@@ -25,6 +25,10 @@ _Waiter = asyncio.Future[Any] | Callable[[Any], None]
 
 _CONNECT_SECONDS = 3
 _SILENCE_SECONDS = 10
+
+
+def flatten(pairs: Iterable[tuple[Argument, Argument]]) -> list[Argument]:
+    return [each for pair in pairs for each in pair]
 
 
 class Script:
@@ -162,6 +166,10 @@ class RedisConnection:
             return False
         protocol.post(("EVALSHA", script.digest, len(keys), *keys, *arguments), on_reply)
         return True
+
+    async def primaries(self) -> Sequence["RedisConnection"]:
+        """A connection to each server that takes writes. They close with this one."""
+        return [self]
 
     def close(self) -> None:
         if self._protocol:

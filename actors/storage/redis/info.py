@@ -1,5 +1,6 @@
-"""What Redis's servers report about themselves."""
+"""What Redis's servers report about themselves and their keys."""
 
+from collections.abc import AsyncIterator
 from contextlib import closing
 
 from actors.storage.redis.address import RedisAddress
@@ -21,3 +22,15 @@ async def memory_use(address: RedisAddress) -> list[tuple[int, int]]:
         limit = int(info.get("maxmemory", 0)) or int(info.get("total_system_memory", 0))
         found.append((used, limit))
     return found
+
+
+async def scan_keys(connection: RedisConnection, prefix: str) -> AsyncIterator[str]:
+    """The keys that begin with a prefix, which is read as a glob."""
+    for server in await connection.primaries():
+        cursor = None
+        while cursor != b"0":
+            cursor, keys = await server.call(
+                "SCAN", cursor or 0, "MATCH", f"{prefix}*", "COUNT", 1000
+            )
+            for key in keys:
+                yield key.decode()

@@ -2,7 +2,7 @@
 
 import zlib
 from functools import lru_cache
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from actors.storage.changes import HEAD
 
@@ -27,11 +27,19 @@ class Keys:
     def of_app(self, name: str) -> str:
         return f"{self.root}{APP_TAG}:{name}"
 
+    def of_gateway(self, name: str) -> str:
+        return f"{self.root}{{gateway}}:{name}"
+
     def of_partition(self, partition: int, name: str) -> str:
         return f"{self.root}{{{partition}}}:{name}"
 
     def of_agent(self, agent: str, part: str) -> str:
         return self.agent_prefix(agent) + part
+
+    def agent_of(self, key: str) -> str:
+        """The agent that has this key."""
+        _, kind, name, _ = key.removeprefix(self.root).split(":", 3)
+        return f"{kind}/{unquote(name)}"
 
     def _agent_prefix(self, agent: str) -> str:
         kind, _, name = agent.partition("/")

@@ -1,6 +1,7 @@
 """Remembers that Redis has failed in some way, until it has recovered."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import Context
@@ -16,6 +17,7 @@ class Recovery(asyncio.Event):
     def __init__(self) -> None:
         super().__init__()
         self.set()
+        self.cleared_at = 0.0
         self._probing: asyncio.Task[None] | None = None
 
     def clear_until(self, probe: Callable[[], Awaitable[object]]) -> None:
@@ -23,6 +25,7 @@ class Recovery(asyncio.Event):
         if self.is_set():
             self.close()
             self.clear()
+            self.cleared_at = time.monotonic()
             self._probing = asyncio.create_task(self._keep_probing(probe), context=Context())
 
     def close(self) -> None:

@@ -4,22 +4,24 @@ import asyncio
 import heapq
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 from actors.storage.changes import HEAD, KEEP, NEVER, due_by
+from actors.storage.head import OWNER
 from actors.storage.objects.store import ObjectStore
+from actors.storage.redis import marks
 from actors.storage.redis.address import RedisAddress
 from actors.storage.redis.connection import Argument, RedisConnection, Script
 from actors.storage.redis.keys import PARTITIONS, Keys, partition_of
 from actors.storage.redis.reader import BlockingReader
 from actors.storage.redis.recovery import Recovery
 from actors.storage.store import (
-    OWNER,
     STAGED_SECONDS,
     TOMBSTONE_SECONDS,
     Claim,
+    ColdTier,
     Commit,
     Problem,
     StoreFull,
@@ -29,22 +31,29 @@ from actors.storage.store import (
 _ARGUMENTS_PER_COMMAND = 4000
 _DUE_PER_PARTITION = 2000
 
+ABSENT = "absent"
+
+# ARGV: the head, the host, the token, a host that is fenced, and how long a new head lasts.
 _CLAIM = Script("""#!lua
-local head, host, token, fenced = KEYS[1], ARGV[1], ARGV[2], ARGV[3]
+if redis.call('HEXISTS', KEYS[1], 'closed') == 1 then return redis.error_reply('RESTORING') end
+local head, host, token, fenced = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local held = redis.call('HMGET', head, 'host', 'token')
 local owner = held[1]
 if owner and owner ~= host and owner ~= fenced then return {owner} end
 if held[2] ~= token then
+  local is_lasting = redis.call('TTL', head) == -1
   redis.call('HSET', head, 'host', host, 'token', token, 'seq', 0)
-  if not held[2] or redis.call('TTL', head) > 0 then redis.call('EXPIRE', head, ARGV[4]) end
+  if not is_lasting then redis.call('EXPIRE', head, ARGV[5]) end
 end
 return {owner, redis.call('HGETALL', head)}
 """)
 
-# For each head in KEYS, ARGV holds: token, sequence, a length, and that many values, which are
-# commands, each after its own length. A script that fails keeps its earlier writes, so whatever
-# could fail is checked first; `#!lua` makes Redis check its memory before the script starts.
-COMMIT = Script("""#!lua
+# ARGV holds the group, and then for each head in KEYS: token, sequence, a length, and that many
+# values, which are commands, each after its own length. A script that fails keeps its earlier
+# writes, so whatever could fail is checked first; `#!lua` makes Redis check its memory before the
+# script starts.
+COMMIT = Script(f"""#!lua
+{marks.LIBRARY}
 local function types_fit(head, at, stop)
   while at < stop do
     local key = ARGV[at + 2]
@@ -59,17 +68,30 @@ local function types_fit(head, at, stop)
   return true
 end
 
-local verdicts, at = {}, 1
+local group = ARGV[1]
+local state = call('HMGET', group .. '~state', 'epoch', 'reading', 'held')
+local epoch, is_reading, held_until = state[1], state[2], state[3]
+if held_until then
+  local time = call('TIME')
+  if time[1] * 1000 + time[2] / 1000 < tonumber(held_until) then
+    return redis.error_reply('{marks.HELD}')
+  end
+  call('HDEL', group .. '~state', 'held')
+end
+
+local verdicts, at = {{}}, 2
 for i, head in ipairs(KEYS) do
-  local held = redis.call('HMGET', head, 'token', 'seq')
+  local held = call('HMGET', head, 'token', 'seq', 'epoch')
   local ahead = held[1] == ARGV[at] and ARGV[at + 1] - held[2]
   local stop = at + 3 + ARGV[at + 2]
   at = at + 3
   verdicts[i] = ahead == 0 and 1 or 0
   if ahead == 1 and types_fit(head, at, stop) then
+    if epoch and held[3] ~= epoch then enter_epoch(group, head, held[3], epoch, is_reading) end
     while at < stop do
       local last = at + ARGV[at]
-      redis.call(unpack(ARGV, at + 1, last))
+      if epoch and ARGV[at + 2] ~= head then mark(head, at + 1, last, epoch, is_reading) end
+      call(unpack(ARGV, at + 1, last))
       at = last + 1
     end
     verdicts[i] = 1
@@ -112,14 +134,26 @@ class RedisStore:
         self.keys = Keys(app)
         self.objects: ObjectStore | None = None
         self.connection = self._connection_class(RedisAddress(url))
-        self._room = Recovery()
-        self.has_room: asyncio.Event = self._room
+        self.cold: ColdTier | None = None
+        self.room = Recovery()
+        self.has_room: asyncio.Event = self.room
         self._reader = BlockingReader(url, self.connection, wait_seconds)
 
     def close(self) -> None:
         self.connection.close()
-        self._room.close()
+        self.room.close()
         self._reader.close()
+
+    @cached_property
+    def groups(self) -> list[str]:
+        """For each group of agents that one script can reach, the prefix of its own keys."""
+        return [self.keys.of_app("")]
+
+    def group_of(self, agent: str) -> str:
+        return self.groups[0]
+
+    async def run_in_group(self, script: Script, group: str, arguments: Sequence[Argument]) -> Any:
+        return await self.connection.run(script, _keys_of(group), arguments)
 
     async def owner(self, agent: str) -> str | None:
         owner: bytes | None = await self.connection.call("HGET", self.keys.head(agent), OWNER)
@@ -148,8 +182,9 @@ class RedisStore:
         return await self.connection.call("ZSCORE", key, agent) is not None
 
     async def claim(self, agent: str, host: str, token: str, *, fenced: str | None) -> Claim:
-        arguments: list[Argument] = [host, token, fenced or "", TOMBSTONE_SECONDS]
-        owner, *won = await self._run_even_if_full(_CLAIM, [self.keys.head(agent)], arguments)
+        keys, head_key = _keys_of(self.group_of(agent)), self.keys.head(agent)
+        arguments: list[Argument] = [head_key, host, token, fenced or "", TOMBSTONE_SECONDS]
+        owner, *won = await self._run_even_if_full(_CLAIM, keys, arguments)
         self._reader.is_answering.set()
         head = {field.decode(): value for field, value in _pairs(won[0])} if won else None
         return Claim(owner and owner.decode(), head)
@@ -170,15 +205,15 @@ class RedisStore:
         try:
             result = await self.connection.run(script, keys, arguments)
         except StoreFull:
-            self._room.clear_until(partial(self.connection.run, _NEEDS_ROOM, keys[:1], ()))
+            self.room.clear_until(partial(self.connection.run, _NEEDS_ROOM, keys[:1], ()))
             return await self.connection.run(script.even_if_full, keys, arguments)
         if self.connection.address.layout != "cluster":  # There, another server may be full.
-            self._room.set()
+            self.room.set()
         return result
 
     def _script_input(self, commits: Sequence[Commit]) -> tuple[list[str], list[Argument]]:
         heads: list[str] = []
-        arguments: list[Argument] = []
+        arguments: list[Argument] = [self.group_of(commits[0].agent)]
         for commit in commits:
             token, sequence = commit.token, commit.sequence
             heads.append(head := self.keys.head(commit.agent))
@@ -266,6 +301,14 @@ class RedisStore:
     def read_key(self, key: str) -> bytes | None:
         value: bytes | None = self._reader.read("GET", key)
         return value
+
+
+def _keys_of(group: str) -> list[str]:
+    """Naming a key that never exists makes Redis refuse a script while the slot is being moved.
+
+    Otherwise the script would fail midway, at the first key that has already moved.
+    """
+    return [group + marks.STATE, group + ABSENT]
 
 
 def _pairs(flat: list[bytes]) -> Iterator[tuple[bytes, bytes]]:

@@ -1,6 +1,5 @@
 """An agent's SQLite database: one transaction for each turn, within a quota and a time limit."""
 
-import time
 from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
@@ -47,7 +46,11 @@ def _vector_extension() -> str:
 
 
 class Database:
-    def __init__(self, read: ReadFields, *, max_bytes: int, max_seconds: float) -> None:
+    def __init__(
+        self, read: ReadFields, *, max_bytes: int, max_seconds: float, clock: Callable[[], float]
+    ) -> None:
+        """`max_seconds` is counted by `clock`."""
+        self._clock = clock
         self._file = PageFile(read)
         self._max_bytes = max_bytes
         self._max_seconds = max_seconds
@@ -61,6 +64,10 @@ class Database:
         connection.enable_load_extension(False)
         connection.authorizer = self._authorize
         connection.set_progress_handler(self._is_late, _STEPS_BETWEEN_CLOCK_CHECKS)
+
+    @property
+    def pages(self) -> int:
+        return self._file.xFileSize() // PAGE_SIZE
 
     def close(self) -> None:
         self._connection.close(True)
@@ -91,7 +98,7 @@ class Database:
             self._control("BEGIN")
             self._begun = True
         self._check_transaction()
-        self._deadline = time.monotonic() + self._max_seconds
+        self._deadline = self._clock() + self._max_seconds
         cursor = self._connection.cursor()
         cursor.row_trace = on_row or _as_dict
         try:
@@ -143,7 +150,7 @@ class Database:
             self._trusted = False
 
     def _is_late(self) -> bool:
-        return time.monotonic() > self._deadline
+        return self._clock() > self._deadline
 
     def _authorize(self, action: int, first: str | None, second: str | None, *_: object) -> int:
         if action == apsw.SQLITE_PRAGMA:

@@ -8,10 +8,8 @@ from typing import Any
 
 import apsw
 
-from actors.storage.changes import Writes
+from actors.storage.changes import PAGE_COUNT, Writes
 from actors.storage.format import PAGE_SIZE
-
-COUNT = "count"
 
 _MOST_READ_AHEAD = 256
 _MOST_RECENT_PAGES = 500
@@ -25,7 +23,7 @@ class PageFile:
     def __init__(self, read: ReadFields) -> None:
         self.dirty: Writes = {}
         self._read = read
-        self._count = int(read([COUNT])[0] or 0)
+        self._count = int(read([PAGE_COUNT])[0] or 0)
         self._ahead: Writes = {}
         self._next_in_order = -1
         self.recent: dict[int, bytes] = {}
@@ -54,7 +52,7 @@ class PageFile:
 
     def _resize(self, count: int) -> None:
         self._count = count
-        self.dirty[COUNT] = b"%d" % count
+        self.dirty[PAGE_COUNT] = b"%d" % count
 
     def xRead(self, amount: int, offset: int) -> bytes:
         number, start = divmod(offset, PAGE_SIZE)

@@ -64,6 +64,28 @@ async def test_agents_are_listed_shown_queried_and_destroyed(server, command):
     assert gone == "error: There is no agent ledger/shown/é.\n"
 
 
+async def test_an_agent_is_restored_from_its_history_as_the_manual_says(server, command):
+    async def count(name):
+        shown = await command("agents", "show", f"ledger/{name}", "--json")
+        return json.loads(shown)["state"]["count"]
+
+    for _ in range(2):
+        call(server, "ledger/room-1", "add")
+        listed = await command("agents", "history", "ledger/room-1")
+    latest, first = listed.splitlines()
+    assert "state" in latest and first.endswith("(the earliest that is kept)")
+
+    said = await command("agents", "restore", "ledger/room-1", "--at", first.split()[0])
+    assert await count("room-1") == 1
+    await command("agents", "restore", "ledger/room-1", "--at", re.search(r"to (\S+)\.$", said)[1])
+    for line in examples("history.md", "sh")[0].splitlines():
+        await command(*line.replace("counter/", "ledger/").split()[1:])
+    assert await count("room-1") == await count("room-1-copy") == 2
+    assert "begins at" in await command(
+        "agents", "restore", "ledger/room-1", "--at", "1h ago", status=1
+    )
+
+
 async def test_a_busy_agent_is_exported_edited_and_imported(server, command, tmp_path):
     call(server, "ledger/busy", "add", "larger than a message", 20_000_000)
     folder = tmp_path / "copy"

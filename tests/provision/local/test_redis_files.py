@@ -1,5 +1,6 @@
 """The files of Roost's own Redis, after a power cut, a slip of the hand, or a large delete."""
 
+import asyncio
 import os
 import shutil
 
@@ -10,7 +11,8 @@ from actors.errors import SetupError
 from actors.provision.backup import back_up
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
-from actors.storage.backup.destinations import destination_at
+from actors.settings import Settings
+from actors.storage.backup.files import place_at
 from actors.storage.format import FORMAT
 from tests.support.waiting import wait_until
 
@@ -165,7 +167,8 @@ def test_the_room_of_deleted_data_comes_back(tmp_path, group, restarts):
         if restarts:
             client.save()  # As a backup by an earlier release did.
         else:
-            back_up(server.url, destination_at(str(tmp_path / "backup")), None, None)
+            place = place_at(str(tmp_path / "backup"))
+            asyncio.run(back_up(Settings(redis_url=server.url), place, None, None))
         assert megabytes_in(folder) > 40
         client.unlink("large")
         if not restarts:

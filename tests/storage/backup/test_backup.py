@@ -15,16 +15,14 @@ import redis
 
 from actors.client import connect
 from actors.errors import InvalidInput, SetupError
-from actors.provision.backup import back_up, redis_of
+from actors.provision import backup
+from actors.provision.backup import redis_of, restore_backup
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
 from actors.settings import Settings
-from actors.storage.backup.destinations import destination_at
-from actors.storage.backup.files import read_entries, read_manifest
-from actors.storage.backup.operations import restore_app
+from actors.storage.backup.files import Backup, is_unused, place_at
 from actors.storage.format import open_format
 from actors.storage.redis.cluster_store import store_at
-from tests.faults.history import Operation
 from tests.faults.rig import APP
 from tests.faults.workload import Workload
 from tests.storage.servers import Servers
@@ -34,6 +32,7 @@ from tests.support.server import DevServer
 
 DOCS = REPO / "docs" / "backup.md"
 SHARED = {"ROOST_PLACEMENT": "shared"}
+UNFINISHED = shutil.ignore_patterns("*.unfinished")
 ODD_NAME = "a b:{c}/é*"
 
 
@@ -101,7 +100,16 @@ async def filled(url, app="shop"):
 
 
 async def restore(place, url):
-    await restore_app(place, read_manifest(place), url, Settings())
+    await restore_backup(Settings(redis_url=url), await Backup.open(place))
+
+
+async def back_up(url, place, app=None):
+    return await backup.back_up(Settings(redis_url=url), place, app, None)
+
+
+async def entries_of(place):
+    saved = await Backup.open(place_at(str(place)))
+    return [entry async for piece in saved.pieces() for entry in piece]
 
 
 @pytest.mark.slow
@@ -114,26 +122,25 @@ async def test_data_is_identical_after_going_to_a_cluster_and_back_through_s3(
         wanted = {key: value for key, value in contents(client).items() if b"passing" not in key}
     (s3.folder / "backups").mkdir(exist_ok=True)
     folder, bucket = (
-        destination_at(str(tmp_path / "backup")),
-        destination_at("s3://backups/some day"),
+        place_at(str(tmp_path / "backup")),
+        place_at("s3://backups/some day"),
     )
 
     with Servers(tmp_path) as servers:
         cluster = servers.cluster()
-        assert len(back_up(first, folder, None, None).pieces) == 2
+        assert len((await back_up(first, folder)).pieces) == 2
         await restore(folder, cluster)
         assert contents(*servers.clients.values()) == wanted
-        assert bucket.is_empty()
-        back_up(cluster, bucket, None, None)
+        assert await is_unused(bucket)
+        await back_up(cluster, bucket)
     await restore(bucket, last)
 
     with redis.from_url(last) as client:
         assert contents(client) == wanted
-    assert not bucket.is_empty()
+    assert not await is_unused(bucket)
     with pytest.raises(InvalidInput, match=r"no manifest\.json"):
-        read_manifest(destination_at("s3://backups/some"))
-    with pytest.raises(InvalidInput, match="NoSuchBucket"):
-        destination_at("s3://absent/a").is_empty()
+        await Backup.open(place_at("s3://backups/some"))
+    assert "NoSuchBucket" in await refusal("backup", "s3://absent/a")
 
 
 @pytest.mark.slow
@@ -152,15 +159,13 @@ async def test_a_backup_of_a_cluster_is_of_one_moment(tmp_path):
 
         await count(1)
         counting = asyncio.create_task(count(10**9))
-        places = [destination_at(str(tmp_path / f"backup-{n}")) for n in range(3)]
+        places = [place_at(str(tmp_path / f"backup-{n}")) for n in range(3)]
         for place in places:
-            await asyncio.to_thread(back_up, url, place, None, None)
+            await back_up(url, place)
         counting.cancel()
 
     for place in places:
-        found = {
-            each.key: int(each.values[0]) for each in read_entries(place, read_manifest(place))
-        }
+        found = {each.key: int(each.values[0]) for each in await entries_of(place.location)}
         counts = [found[f"{{{partition}}}:count"] for partition in range(12)]
         assert counts == sorted(counts, reverse=True)
         assert counts[0] - counts[-1] <= 1
@@ -174,20 +179,20 @@ async def test_a_damaged_backup_leaves_no_app_to_start_and_a_good_one_can_follow
     await filled(source)
     await filled(source, "other")
     with pytest.raises(InvalidInput, match="one of: other, shop"):
-        back_up(source, destination_at(str(tmp_path / "good")), None, None)
-    back_up(source, destination_at(str(tmp_path / "good")), "shop", None)
+        await back_up(source, place_at(str(tmp_path / "good")))
+    await back_up(source, place_at(str(tmp_path / "good")), "shop")
     shutil.copytree(tmp_path / "good", tmp_path / "bad")
     os.truncate(tmp_path / "bad" / "000001.msgpack.gz", 100)
 
     with pytest.raises(InvalidInput, match=r"000001\.msgpack\.gz of the backup is missing or dam"):
-        await restore(destination_at(str(tmp_path / "bad")), target)
+        await restore(place_at(str(tmp_path / "bad")), target)
     with closing(store_at(target, "shop", wait_seconds=5)) as store:
         with pytest.raises(SetupError, match="has not finished"):
             await open_format(store)
         await store.connection.call(
             "SET", left := store.keys.of_app("shelf:left"), "by the first try"
         )
-        await restore(destination_at(str(tmp_path / "good")), target)
+        await restore(place_at(str(tmp_path / "good")), target)
         assert await store.connection.call("EXISTS", left) == 0
         assert await store.connection.call("KEYS", "roost:other:*") == []
         await open_format(store)
@@ -197,8 +202,8 @@ def test_on_a_head_the_commands_use_the_clusters_redis(tmp_path, monkeypatch):
     (tmp_path / "variables.json").write_text(json.dumps({"ROOST_REDIS_URL": "unix:///head"}))
     monkeypatch.setenv("ROOST_NODE_FOLDER", str(tmp_path))
 
-    with redis_of(tmp_path, None, may_create=True) as (url, _):
-        assert url == "unix:///head"
+    with redis_of(tmp_path, None, may_create=True) as settings:
+        assert (settings.redis_url, settings.storage.url) == ("unix:///head", None)
 
 
 @pytest.mark.slow
@@ -217,20 +222,16 @@ async def test_an_app_saved_under_load_finishes_its_work_once_when_restored(serv
     assert key.encode() not in raw + (saved / "manifest.json").read_bytes()
     assert b"a stored secret" not in raw
     assert b"TOKEN" in raw
-    assert any(each.key.endswith(":due") for each in entries_of(saved))
-    assert {path.stat().st_mode & 0o077 for path in (saved, *saved.iterdir())} == {0}
+    assert any(each.key.endswith(":due") for each in await entries_of(saved))
+    assert {path.stat().st_mode & 0o077 for path in (saved, *saved.rglob("*"))} == {0}
 
     await succeed("restore", saved, APP, "--data-dir", data)
     with DevServer(APP, data, SHARED | {"ROOST_SECRET_KEY": key}, ["--no-reload"]) as restored:
         after = Workload(restored.url, 2, before)
+        rows = {agent: (await workload.ask(agent, "effects"))["row"] for agent in before}
         for agent, least in before.items():
-            rows = (await workload.ask(agent, "effects"))["row"]
-            count = await after.ask(agent, "read")
-            assert least <= count < len(rows)
-            after.histories[agent] = [
-                Operation("add", op, n, n, n) for n, op in enumerate(rows[:count], 1)
-            ]
-        assert await after.faults() == []
+            assert least <= await after.ask(agent, "read") < len(rows[agent])
+        assert await after.faults_after_restore(rows) == []
         assert "another secret key" not in restored.output()
 
 
@@ -240,22 +241,20 @@ async def test_a_copy_of_a_running_apps_folder_is_saved_and_not_the_app(
 ):
     async with connect(server.url, "counter", "copied") as counter:
         await counter.call("add", "before")
-        copy = shutil.copytree(server.data_dir, tmp_path / "copy")
+        copy = shutil.copytree(server.data_dir, tmp_path / "copy", ignore=UNFINISHED)
         await counter.call("add", "after")
 
     await succeed("backup", tmp_path / "saved", APP, "--data-dir", copy)
 
-    [head] = [each for each in entries_of(tmp_path / "saved") if ":copied:head" in each.key]
+    [head] = [each for each in await entries_of(tmp_path / "saved") if ":copied:head" in each.key]
     assert b'{"count":1}' in head.values
 
-    links = shutil.copytree(server.data_dir, tmp_path / "links", copy_function=os.link)
+    links = shutil.copytree(
+        server.data_dir, tmp_path / "links", copy_function=os.link, ignore=UNFINISHED
+    )
     assert "already running" in await refusal("backup", tmp_path / "b", APP, "--data-dir", links)
     monkeypatch.setenv("ROOST_REDIS_URL", server.redis_url)
     assert "data of its own" in await refusal("backup", tmp_path / "b", APP, "--data-dir", copy)
-
-
-def entries_of(folder):
-    return read_entries(place := destination_at(str(folder)), read_manifest(place))
 
 
 @pytest.mark.slow
@@ -272,7 +271,8 @@ async def test_one_agent_goes_back_while_the_app_serves(server, tmp_path):
         await counter.wait_for_state(lambda state: state == {"count": 1})
 
     assert json.loads((tmp_path / "manifest.json").read_text())["agent"] == agent
-    assert [each.key.rpartition(":")[2] for each in entries_of(tmp_path)] == ["head"]
+    keys = [each.key for each in await entries_of(tmp_path) if each.kind != "object"]
+    assert [key.rpartition(":")[2] for key in keys] == ["head"]
     assert "has no agent counter/b" in await refusal(
         "restore", tmp_path, "--agent", "counter/b", "--url", server.url
     )

@@ -16,6 +16,7 @@ import {
   to,
 } from "./api";
 import { Files } from "./Files";
+import { History } from "./History";
 import { AgentLink, ErrorText, Live } from "./parts";
 import { SchemaForm } from "./SchemaForm";
 import { Sql } from "./Sql";
@@ -100,7 +101,7 @@ export function Agent({ id }: { id: string }) {
               </button>
             }
             title={`Destroy ${id}?`}
-            about="Its state, database, messages, files, jobs and children are deleted for good."
+            about="Its state, database, messages, files, jobs, history and children are deleted for good."
             submit="Destroy"
             run={destroy}
           />
@@ -117,6 +118,7 @@ export function Agent({ id }: { id: string }) {
           SQL: agent ? <Sql id={id} /> : unborn,
           Files: agent ? <Files id={id} /> : unborn,
           Jobs: agent ? <Jobs agent={agent} /> : unborn,
+          History: agent ? <History id={id} /> : unborn,
           Chat: chats && (agent || isNew) && (
             <Suspense>
               <AgentChat kind={kind} name={name} path={agent?.owner ? agent.path : undefined} />

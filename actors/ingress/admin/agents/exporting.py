@@ -25,9 +25,8 @@ from actors.runtime.routing.answer_queue import AnswerQueue
 from actors.runtime.routing.router import Router
 from actors.runtime.routing.routes import Pending
 from actors.storage.backup.archive import DATABASE, DOCUMENT, FORMAT, ArchivedValue
-from actors.storage.changes import PAGES, STATE
+from actors.storage.changes import PAGE_COUNT, PAGES, STATE
 from actors.storage.format import PAGE_SIZE
-from actors.storage.sqlite.vfs import COUNT
 from actors.storage.store import Store
 
 HOLD_SECONDS = 300
@@ -109,7 +108,7 @@ def copy_out(store: Store, agent: str, *, held: bool) -> IO[bytes]:
 
     with ExitStack() as on_failure:
         file = on_failure.enter_context(tempfile.TemporaryFile())
-        pages = [str(number) for number in range(int(stored.get(PAGES, COUNT) or 0))]
+        pages = [str(number) for number in range(int(stored.get(PAGES, PAGE_COUNT) or 0))]
         with zipfile.ZipFile(file, "w") as archive:
             _add(archive, DOCUMENT, _document(stored, read, has_database=bool(pages)))
             if pages:

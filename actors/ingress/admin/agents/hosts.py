@@ -3,12 +3,13 @@
 import asyncio
 from typing import Protocol
 
-from actors.agent.turns.interruption import INTERRUPTED, Interruption
+from actors.agent.turns.interruption import Interruption
 from actors.ingress.admin.agents.views import HostLocation
 from actors.runtime.host.stacks import Activity
 from actors.runtime.peer import LocalPeer
 from actors.runtime.placement import host_control
 from actors.runtime.placement.leases import Leases
+from actors.storage.head import INTERRUPTED
 
 _ANSWER_SECONDS = 2
 _NO_ANSWER = "The process does not answer. Its code may be stuck in a C extension.\n"

@@ -7,11 +7,10 @@ replaces the agent's parts with those, so a failure at any point leaves the agen
 import asyncio
 import codecs
 import re
-import secrets
 import shutil
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
@@ -28,13 +27,13 @@ from actors.agent.jobs.table import JOBS_PART, Job
 from actors.agent.messaging.outbox import SENDS_PART
 from actors.agent.serialization import check_size
 from actors.errors import InvalidInput, LimitExceeded
+from actors.ingress.admin.agents.staging import Staging
 from actors.ingress.admin.agents.views import state_problem
 from actors.protocol.messages import Replace, Send
 from actors.settings import Limits
 from actors.storage.backup.archive import DATABASE, DOCUMENT, FORMAT, ArchivedValue, Document
-from actors.storage.changes import HEAD, NEVER, PAGES, STATE, take_up_to
+from actors.storage.changes import HEAD, NEVER, PAGE_COUNT, PAGES, STATE, take_up_to
 from actors.storage.format import PAGE_SIZE
-from actors.storage.sqlite.vfs import COUNT
 from actors.storage.store import Store
 
 _PART = re.compile(r"[\w.:-]{1,100}")
@@ -76,14 +75,13 @@ class CheckedArchive:
             raise InvalidInput(f"{DATABASE} is missing. To go without, set has_database to false.")
 
     async def stage(self, store: Store, agent: str, overwrite: bool) -> Replace:
-        life = secrets.token_hex(8)
-        staged = {}
-        sources = {part: iter(fields.items()) for part, fields in self._parts.items()}
-        for part, items in {**sources, PAGES: self._pages()}.items():
-            while batch := await asyncio.to_thread(_next_batch, items):
-                staged[part] = f"import:{life}:{part}"
-                await store.stage(agent, staged[part], batch)
-        return Replace(life, overwrite, staged, self._head, self._jobs_due, self._sent)
+        staging = Staging(store, agent)
+        for part, fields in self._parts.items():
+            await staging.add(part, _batches(iter(fields.items())))
+        await staging.add_pages(self._page_count(), _batches(self._pages()))
+        return staging.request(
+            staging.id, self._head, self._jobs_due, self._sent, overwrite=overwrite
+        )
 
     def _unpack(self, file: IO[bytes]) -> Document:
         with zipfile.ZipFile(file) as archive:
@@ -142,9 +140,12 @@ class CheckedArchive:
         if (size := self._database.stat().st_size) > (limit := self._limits.sql_bytes):
             raise LimitExceeded(f"{DATABASE} is {size:,} bytes; limits.sql_bytes is {limit:,}.")
 
+    def _page_count(self) -> int:
+        return self._database.stat().st_size // PAGE_SIZE if self._database.exists() else 0
+
     def _pages(self) -> Iterator[tuple[str, bytes]]:
-        if self._database.exists() and (count := self._database.stat().st_size // PAGE_SIZE):
-            yield COUNT, b"%d" % count
+        if count := self._page_count():
+            yield PAGE_COUNT, b"%d" % count
             with self._database.open("rb") as file:
                 yield from ((str(number), file.read(PAGE_SIZE)) for number in range(count))
 
@@ -181,6 +182,11 @@ def _value(record: ArchivedValue, field: str) -> bytes:
 
 def _decoded(parts: dict[str, Fields], part: str, kind: type[T]) -> list[T]:
     return [msgspec.msgpack.decode(data, type=kind) for data in parts.get(part, {}).values()]
+
+
+async def _batches(items: Iterator[tuple[str, bytes]]) -> AsyncIterator[Fields]:
+    while batch := await asyncio.to_thread(_next_batch, items):
+        yield batch
 
 
 def _next_batch(items: Iterable[tuple[str, bytes]]) -> Fields:

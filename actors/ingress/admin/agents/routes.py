@@ -10,17 +10,17 @@ from typing import IO, Annotated, Any
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import StreamingResponse
-from pydantic import BaseModel, Field
+from pydantic import AwareDatetime, BaseModel, Field
 from starlette.requests import ClientDisconnect
 
 from actors.agent.definition.agent_definition import BUILT_IN
 from actors.agent.dispatch.admin_commands import missing, taken
-from actors.agent.instance import LIFE
 from actors.agent.serialization import to_json
 from actors.app import App
-from actors.errors import Forbidden, InvalidInput, NotFound
+from actors.errors import Forbidden, InvalidInput, NotFound, StoredDataError, UserError
 from actors.ingress.admin.agents import views
 from actors.ingress.admin.agents.exporting import export
+from actors.ingress.admin.agents.history import History, HistoryPage, Restored, RestoreRequest
 from actors.ingress.admin.agents.hosts import HostControl
 from actors.ingress.admin.agents.importing import CheckedArchive, too_large
 from actors.ingress.admin.agents.schemas import ClassDescription, describe_class
@@ -33,7 +33,8 @@ from actors.protocol.error_mapping import from_failure
 from actors.runtime.host.stacks import Activity
 from actors.runtime.routing.router import Router
 from actors.settings import Limits, Settings
-from actors.storage.store import OWNER, Store
+from actors.storage.head import IMAGE, LIFE, OWNER
+from actors.storage.store import Store
 
 Id = Annotated[str, Query(description="KIND/NAME, such as counter/room-1.", pattern="^[^/]+/.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
@@ -80,6 +81,7 @@ def agent_routes(
 ) -> APIRouter:
     routes = APIRouter(prefix=API, tags=["agents"])
     limits = settings.limits
+    history = History(store, limits.call_seconds)
 
     async def exists(agent: str) -> bool:
         return await store.read_head(agent, [LIFE]) != [None]
@@ -118,6 +120,21 @@ def agent_routes(
             await done
         finally:
             done.cancel()
+
+    async def delete_data(agent: str, command: messages.Inspect) -> None:
+        """A cold agent whose objects are damaged cannot take a command, but may be discarded."""
+        try:
+            await ask(agent, command)
+        except StoredDataError:
+            if not (store.cold and await store.cold.discard(agent)):
+                raise
+            if isinstance(command.action, messages.Replace):
+                await ask(agent, command)
+
+    async def put_in_place(agent: str, staged: messages.Replace) -> None:
+        # A restore is to be undone, so it never discards.
+        send = delete_data if staged.overwrite and not staged.can_undo else ask
+        await send(agent, messages.Inspect(staged))
 
     async def summary(agent: str) -> AgentSummary:
         return views.summary(agent, await locate(agent))
@@ -202,9 +219,12 @@ def agent_routes(
             await insist(agent, sleep(), 5)
 
     @routes.delete("/agent", status_code=204)
-    async def destroy_agent(agent: Existing) -> None:
-        """Delete all that the agent keeps, and close its sockets."""
-        await insist(agent, ask(agent, messages.Inspect(messages.Destroy())), 3)
+    async def destroy_agent(id: Id) -> None:
+        """Delete all that the agent keeps, with its history, and close its sockets."""
+        # An agent that a restore of the whole app has removed has only its history.
+        if await store.read_head(id, (LIFE, IMAGE)) == [None, None]:
+            raise missing(id)
+        await insist(id, delete_data(id, messages.Inspect(messages.Destroy())), 3)
 
     @routes.get("/agent/export", response_class=Response, responses={200: _ZIP})
     async def export_agent(id: Id) -> Response:
@@ -226,7 +246,23 @@ def agent_routes(
             check = partial(CheckedArchive, file, Path(folder), app.class_for(agent), limits)
             checked = await asyncio.to_thread(check)
             staged = await checked.stage(store, agent, replace)
-        await ask(agent, messages.Inspect(staged))
+        await put_in_place(agent, staged)
+
+    @routes.get("/agent/history")
+    async def show_history(
+        id: Id, before: AwareDatetime | None = None, limit: Limit = 100
+    ) -> HistoryPage:
+        """The times at which the agent changed. It is not woken."""
+        return await history.page(id, before, limit)
+
+    @routes.post("/agent/restore")
+    async def restore_agent(agent: Valid, restore: RestoreRequest) -> Restored:
+        """Put the agent back as it was, or copy it. If that fails, nothing is changed."""
+        definition = app.class_for(agent)
+        target = agent if restore.name is None else valid(definition.agent_id(restore.name))
+        if restore.name is not None and await exists(target):
+            raise UserError(f"{target} exists. Give the copy another name.", status=409)
+        return await history.restore(agent, target, restore.at, definition, put_in_place)
 
     @routes.get("/classes/{kind}")
     def describe_agent_class(kind: str) -> ClassDescription:

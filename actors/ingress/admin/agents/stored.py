@@ -6,10 +6,10 @@ Every method blocks, so the ingress calls them from a thread.
 from collections.abc import Iterator, Sequence
 
 from actors.agent.dispatch.admin_commands import missing
-from actors.agent.instance import LIFE
 from actors.storage.changes import HEAD
+from actors.storage.head import COLD, IMAGE, LIFE, parts_in
 from actors.storage.store import Store
-from actors.storage.write_buffer import parts_in
+from actors.storage.tiers.reader import Reader, TieredReader
 
 _BATCH_BYTES = 1024 * 1024
 _MOST_FIELDS_PER_BATCH = 256
@@ -19,7 +19,8 @@ class StoredAgent:
     def __init__(self, store: Store, agent: str) -> None:
         """Raises `NotFound` unless the agent exists."""
         self.id = agent
-        self._store = store
+        self._redis = store
+        self._store: Reader = TieredReader(store, store.objects) if store.objects else store
         self.first_stamp = self.stamp()
         self.head = dict(self.items(HEAD))
         if LIFE not in self.head:
@@ -27,8 +28,12 @@ class StoredAgent:
         self.parts = parts_in(self.head)
 
     def stamp(self) -> list[bytes | None]:
-        """The activation's token and last commit number. Any change to the agent changes these."""
-        return self._store.read(self.id, HEAD, ("token", "seq"))
+        """The activation's token and last commit number. Any change to the agent changes these.
+
+        A cold agent has neither, so the name of its image stands in for both.
+        """
+        token, number, cold, image = self._redis.read(self.id, HEAD, ("token", "seq", COLD, IMAGE))
+        return [token, number] if cold is None else [image]
 
     def fields(self, part: str) -> list[str]:
         return sorted(self._store.fields(self.id, part))

@@ -11,7 +11,6 @@ from pydantic import BaseModel, Field
 
 from actors.agent.clock import date_of
 from actors.agent.connection import SocketRecord
-from actors.agent.connections import SOCKET
 from actors.agent.data.kv import KV_PART
 from actors.agent.data.state import STATE_VERSION
 from actors.agent.definition.agent_definition import AgentDefinition
@@ -24,10 +23,9 @@ from actors.ingress.admin.agents.stored import StoredAgent
 from actors.protocol.agent_ids import name_of, owner_of, path_of
 from actors.runtime.host.stacks import Activity
 from actors.settings import Settings
-from actors.storage.changes import PAGES, STATE, take_up_to
+from actors.storage.changes import PAGE_COUNT, PAGES, STATE, take_up_to
 from actors.storage.format import PAGE_SIZE
-from actors.storage.sqlite.vfs import COUNT
-from actors.storage.store import ISOLATED
+from actors.storage.head import ISOLATED, SOCKET_PREFIX
 
 LISTED = 100
 _LONG_TURN_SECONDS = 2
@@ -112,7 +110,7 @@ def detail(
     activity: Activity | None,
 ) -> AgentDetail:
     state, version = stored.head.get(STATE), int(stored.head.get(STATE_VERSION, 0))
-    sockets = [data for field, data in stored.head.items() if field.startswith(SOCKET)]
+    sockets = [data for field, data in stored.head.items() if field.startswith(SOCKET_PREFIX)]
     jobs = [
         msgspec.msgpack.decode(data, type=Job)
         for id, data in stored.items(JOBS_PART)
@@ -137,7 +135,7 @@ def detail(
             "failed_jobs": len(failed),
             "sends": len(stored.fields(SENDS_PART)),
         },
-        database_bytes=int(stored.get(PAGES, COUNT) or 0) * PAGE_SIZE,
+        database_bytes=int(stored.get(PAGES, PAGE_COUNT) or 0) * PAGE_SIZE,
         parts=sorted(stored.parts),
     )
 

@@ -1,0 +1,118 @@
+"""Ties an object store to one Redis.
+
+Invariant: the archiver acts only on a store that has its Redis's identity and is not ahead of that
+Redis. It deletes what Redis does not name, so any other pair would lose data.
+"""
+
+import time
+from contextlib import suppress
+
+from actors.errors import SetupError, StoredDataError
+from actors.storage.objects.folder import UNFINISHED
+from actors.storage.objects.layout import ALIVE, IDENTITY
+from actors.storage.objects.store import ObjectMissing, ObjectStore, ObjectStoreUnavailable
+from actors.storage.redis.store import RedisStore
+from actors.storage.tiers import log
+from actors.storage.tiers.control import Control, LogState, Status
+from actors.storage.tiers.residence import GRACE_SECONDS
+
+ALIVE_SECONDS = 10
+"""How often the archiver shows in the store that its app is running."""
+
+
+async def open_tiers(store: RedisStore) -> None:
+    """Refuse to start an app on a store that does not go with its Redis."""
+    status = await Control(store).status()
+    if status.log.unfinished is not None:
+        raise SetupError("`roost restore --at` has not finished. Wait, or run it again.")
+    if store.objects is None:
+        if status.log.name:
+            raise SetupError(
+                "This app keeps some of its data in an object store. Set storage.url to that."
+            )
+        return
+    try:
+        await check_pair(store, store.objects)
+    except ObjectStoreUnavailable as error:
+        # An app that has run starts without its store, but a first start shows a wrong setting.
+        if status.log.name and isinstance(error.__cause__, FileNotFoundError):
+            raise _not_there(store.objects, status) from None
+        if not status.log.name:
+            raise SetupError(f"The object store cannot be used: {error.reason}") from None
+
+
+async def check_pair(store: RedisStore, objects: ObjectStore) -> None:
+    """An app that has stored nothing yet takes an empty store for its own."""
+    control = Control(store)
+    status = await control.status()
+    if not status.log.name:
+        await objects.create()
+        if await _has_no_objects(objects):
+            await objects.put(IDENTITY, (await control.choose_identity()).encode())
+            status = await control.status()
+    await check_identity(objects, status)
+    await _check_not_ahead(objects, status.log)
+    await control.note_location(objects.location)
+
+
+async def check_identity(objects: ObjectStore, status: Status) -> None:
+    found = await identity_of(objects)
+    if found == status.identity:
+        return
+    if not status.log.name:
+        raise SetupError(
+            f"{objects.location} has data that this Redis does not know. To bring that app back, "
+            "run `roost restore --at now`. To start afresh, delete it or change storage.url."
+        )
+    if found is None:
+        raise _not_there(objects, status)
+    raise SetupError(
+        f"{objects.location} belongs with another Redis, perhaps one that was restored from it. "
+        "Correct storage.url or redis_url."
+    )
+
+
+def _not_there(objects: ObjectStore, status: Status) -> SetupError:
+    return SetupError(
+        f"This app's objects are not in {objects.location}. Correct storage.url, or copy them "
+        f"there. If they are lost for good, put a file there named {IDENTITY} that holds "
+        f"{status.identity}; the agents that are still in Redis then go on."
+    )
+
+
+async def identity_of(objects: ObjectStore) -> str | None:
+    with suppress(ObjectMissing):
+        return (await objects.get(IDENTITY)).decode(errors="replace").strip()
+    return None
+
+
+async def show_alive(objects: ObjectStore) -> None:
+    await objects.put(ALIVE, repr(time.time()).encode())
+
+
+async def last_alive(objects: ObjectStore) -> float:
+    with suppress(ObjectMissing, ValueError):
+        return float(await objects.get(ALIVE))
+    return 0
+
+
+async def _has_no_objects(objects: ObjectStore) -> bool:
+    async for each in objects.list(""):
+        if not each.key.endswith(UNFINISHED):
+            return False
+    return True
+
+
+async def _check_not_ahead(objects: ObjectStore, known: LogState) -> None:
+    """A failover may take Redis back by moments, which the grace on deletions covers."""
+    later = [name for name in await log.entry_names(objects) if name > known.name]
+    if not later:
+        return
+    with suppress(StoredDataError):
+        first, last = [(await log.read_entry(objects, later[n])).state for n in (0, -1)]
+        is_far = last.folded > known.name or last.moment - first.moment > GRACE_SECONDS * 1000
+        if last.previous > known.name and is_far:
+            raise SetupError(
+                f"Redis is older than {objects.location}, as after loading a snapshot of it. Empty "
+                "that Redis and run `roost restore --at now`."
+            )
