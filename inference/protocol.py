@@ -104,7 +104,7 @@ class Engine:
     """Whether it rewrites requests for another API. It then reads and writes the states itself."""
 
     async def load(self) -> None:
-        """Wait until the model can answer. No time-out applies, since this may download it."""
+        """Wait until the model can answer. This may download it."""
 
     async def answer(self, request: EngineRequest) -> EngineAnswer:
         raise NotImplementedError

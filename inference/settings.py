@@ -113,6 +113,8 @@ class Model(Table):
     """Models to try, in order, when this one fails. Their own fallbacks are not followed."""
     timeout: PositiveFloat = 120
     """Seconds to wait for a whole answer, or for each part of a stream."""
+    stream_timeout: PositiveFloat = 3600
+    """Seconds that a whole stream may take."""
     retries: NonNegativeInt = 2
     cache_seconds: NonNegativeInt = 0
     requests_per_minute: PositiveInt | None = None

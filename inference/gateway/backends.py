@@ -1,10 +1,13 @@
 """A model from the settings, with all that the gateway needs to call it."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 from inference import providers, settings
+from inference.errors import not_loaded
 from inference.gateway.estimates import has_files, worst_case
 from inference.gateway.prices import Pricing, find_context, find_pricing
 from inference.gateway.provider_state import origin_of
@@ -14,6 +17,10 @@ from inference.protocol import Engine, EngineRequest
 
 HOSTED_CONCURRENCY = 1024
 COUNT_SECONDS = 30
+LOAD_SECONDS = 900
+"""It is long, since the first use of a model may download it."""
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,15 @@ class Backend:
         own = None if isinstance(self.settings, settings.HostedModel) else settings.Price()
         price = self.settings.price or own
         return price is not None and not any(vars(price).values())
+
+    async def once_loaded(self, waiting: Awaitable[T]) -> T:
+        """Await a method of the engine that may first have to load the model."""
+        try:
+            async with asyncio.timeout(LOAD_SECONDS):
+                return await waiting
+        except TimeoutError:
+            text = f"The model {self.name!r} is still loading after {LOAD_SECONDS:g} seconds."
+            raise not_loaded(f"{text} Try again later.") from None
 
     async def worst_prompt(self, request: EngineRequest) -> Usage | None:
         """The most that the prompt could use, or None if a file in it could be of any length."""

@@ -182,7 +182,7 @@ class ModelCall:
         )
         usage, asked, holder = Usage(), None, holder_of(self._caller)
         try:
-            await engine.load()
+            await backend.once_loaded(engine.load())
             await backend.slots.acquire(holder, backend.settings.timeout)
             try:
                 asked = time.monotonic()
@@ -219,14 +219,17 @@ class ModelCall:
     async def _ask(
         self, backend: Backend, request: EngineRequest, reader: AnswerReader
     ) -> EngineAnswer:
-        seconds = backend.settings.timeout
+        seconds, in_all = backend.settings.timeout, backend.settings.stream_timeout
+        latest = asyncio.get_running_loop().time() + in_all
         try:
             async with asyncio.timeout(seconds) as deadline:
                 if request.streams:
-                    return await self._relay(backend, request, reader, deadline)
+                    return await self._relay(backend, request, reader, deadline, latest)
                 return reader.read_answer(await backend.engine.answer(request))
         except TimeoutError:
             text = f"The model sent nothing for {seconds:g} seconds."
+            if deadline.when() == latest:
+                text = f"The model's answer took longer than its stream_timeout of {in_all:g} s."
             raise ModelError(text, status=504, code="timeout") from None
 
     async def _relay(
@@ -235,6 +238,7 @@ class ModelCall:
         request: EngineRequest,
         reader: AnswerReader,
         deadline: asyncio.Timeout,
+        latest: float,
     ) -> EngineAnswer:
         clock = asyncio.get_running_loop().time
         held: list[bytes] = []
@@ -254,7 +258,7 @@ class ModelCall:
                 if self._sent is not None:
                     self._sent.append(data)
                 await self._response.part(data)
-                deadline.reschedule(clock() + backend.settings.timeout)
+                deadline.reschedule(min(clock() + backend.settings.timeout, latest))
         return EngineAnswer(encode_events([*held, *reader.end_stream(), DONE]), EVENT_STREAM)
 
     def _name_answerer(self, backend: Backend) -> None:

@@ -1,17 +1,17 @@
 """Estimates token counts before a call, and after a call for which the provider gave none."""
 
+import mimetypes
+
 import msgspec
 
 from inference.chat_format import objects_in
 from inference.gateway.records import Usage
-from inference.protocol import CHAT, EngineRequest
+from inference.protocol import CHAT, EngineRequest, Json
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_SECOND = 100
 """The assumed speed of a model whose answer is not streamed, and was abandoned."""
 ATTACHMENT_TYPES = ("image_url", "input_audio", "file", "audio_url", "video_url")
-FILE_TYPES = ("file", "audio_url", "video_url")
-"""Their size says nothing of their tokens, because they are compressed or are links."""
 ATTACHMENT_TOKENS = 1500
 MOST_IMAGE_TOKENS = 6000
 AUDIO_BYTES_PER_TOKEN = 20
@@ -25,16 +25,20 @@ def billed_requests(request: EngineRequest) -> int:
 
 
 def has_files(request: EngineRequest) -> bool:
-    return any(part.get("type") in FILE_TYPES for part in request.attachments)
+    """A file's size says nothing of its tokens, because it is compressed or is a link."""
+    return any(map(_is_file, _attachments(request)))
 
 
 def worst_case(request: EngineRequest) -> Usage:
     """Return the most that a prompt without files could use. No text has more tokens than bytes."""
-    size, _ = _prompt_size(request)
-    size += sum(map(len, request.states.values()))
+    # The whole body counts, since servers put many fields besides the usual ones in the prompt.
+    parts = _attachments(request)
+    unknown = sum(part.get("type") not in ATTACHMENT_TYPES for part in request.attachments)
+    size = len(msgspec.json.encode(request.body)) - len(msgspec.json.encode(parts))
+    size += sum(map(len, request.states.values())) + unknown * MOST_IMAGE_TOKENS
     size += TOOLS_TEMPLATE_TOKENS if request.body.get("tools") else TEMPLATE_TOKENS
     audio = 0
-    for part in request.attachments:
+    for part in parts:
         if part.get("type") == "input_audio":
             audio += len(msgspec.json.encode(part)) // AUDIO_BYTES_PER_TOKEN
         else:
@@ -91,7 +95,23 @@ def _prompt_size(request: EngineRequest) -> tuple[int, int]:
     """Return the bytes of text, and the number of images, sounds and files."""
     fields = ("messages", "tools", "response_format", "prompt", "input")
     size = len(msgspec.json.encode([request.body.get(name) or "" for name in fields]))
+    parts = _attachments(request)
+    return size - len(msgspec.json.encode(parts)), len(parts)
+
+
+def _attachments(request: EngineRequest) -> list[Json]:
     parts = [part for part in request.attachments if part.get("type") in ATTACHMENT_TYPES]
     if request.route == CHAT:
         parts += [p for message in request.body["messages"] for p in objects_in(message, "images")]
-    return size - len(msgspec.json.encode(parts)), len(parts)
+    return parts
+
+
+def _is_file(part: Json) -> bool:
+    """Anything but an image or sound. Providers also take a PDF or a video as an `image_url`."""
+    if part.get("type") != "image_url":
+        return part.get("type") != "input_audio"
+    image = part.get("image_url")
+    url = str(image.get("url") if isinstance(image, dict) else image)
+    is_inline = url.startswith("data:")
+    kind = url[5:100] if is_inline else mimetypes.guess_type(url.partition("?")[0])[0]
+    return kind is not None and not kind.startswith("image/")

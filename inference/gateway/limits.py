@@ -16,7 +16,7 @@ from typing import Literal
 
 import msgspec
 
-from inference.errors import ModelError, unavailable
+from inference.errors import ModelError, bad_request, unavailable
 from inference.gateway.backends import Backend
 from inference.gateway.estimates import with_longest_answer
 from inference.gateway.records import ApiCaller, Usage
@@ -104,6 +104,8 @@ class Limiter:
             return Reservation(request)
         if not any(_has_budget(rule, backend) for rule, _, _ in rules):
             return await self._claim(request, _claims(rules, backend, [], again))
+        if "n_predict" in request.body:  # llama.cpp would obey it in place of max_tokens.
+            raise bad_request("A budget applies, so set max_tokens instead of n_predict.")
         if not (prompt := await backend.worst_prompt(request)):
             text = (
                 "A budget applies and a file can be of any length, "
@@ -112,7 +114,8 @@ class Limiter:
             raise ModelError(text, status=503, code="context_unknown")
         is_open_ended = request.task == "chat" and not request.max_tokens
         if is_open_ended:
-            request = request.with_fields(max_tokens=await backend.engine.usual_max_tokens())
+            usual = await backend.once_loaded(backend.engine.usual_max_tokens())
+            request = request.with_fields(max_tokens=usual)
         while True:
             worst = with_longest_answer(prompt, request)
             try:

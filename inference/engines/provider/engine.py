@@ -56,6 +56,8 @@ class ProviderEngine(Engine):
         return await self._client.count_tokens(request)
 
     async def usual_max_tokens(self) -> int:
+        if chosen := self._model.model_settings.get("max_tokens"):
+            return int(chosen)
         await self.load()
         return THINKING_MAX_TOKENS if self._client.can_think else DEFAULT_MAX_TOKENS
 

@@ -145,3 +145,38 @@ async def test_a_keys_user_is_not_the_apps_user_of_that_name(serve_gateway, prov
         ("ada", "partner", 1),
         ("partner:ada", None, 1),
     ]
+
+
+def as_image(url):
+    return [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"messages": as_image("data:application/pdf;base64,JVBERg==")},
+        {"messages": as_image("https://example.com/film.mp4?v=1")},
+        {"functions": [{"name": "f", "description": "word " * 20_000}]},
+        {"extra_body": {"documents": [{"text": "word " * 20_000}]}},
+        {"extra_body": {"n_predict": -1}},
+    ],
+)
+async def test_a_budget_holds_wherever_a_request_puts_its_tokens(serve_gateway, provider, options):
+    provider.script(reply(completion("Hi")))
+    models = {"default": provider.model(context=128_000)}
+    running = await serve_gateway(models, limits=[{"per": "app", "tokens": 50_000}])
+
+    with pytest.raises(openai.APIStatusError, match="budget"):
+        await running.chat(**options)
+
+    assert await running.chat(messages=as_image("data:image/png;base64,iVBORw==")) == "Hi"
+
+
+async def test_a_budget_keeps_the_limit_in_model_settings(serve_gateway, provider):
+    provider.script(Claude.says(Claude.text("Hi")))
+    model = Claude.settings(provider) | {"model_settings": {"max_tokens": 500}}
+    running = await serve_gateway({"default": model}, limits=[{"per": "app", "tokens": 50_000}])
+
+    await running.chat()
+
+    assert provider.seen[0].body["max_tokens"] == 500

@@ -6,10 +6,12 @@ import socket
 
 import openai
 import pytest
+from aiohttp import web
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from inference.gateway import call
+from inference.engines.local.engine import LocalEngine
+from inference.gateway import backends, call
 from inference.sse import EventParser
 from tests.support.gateway import HELLO
 from tests.support.provider import CUT, DONE, HANG, chunk, failure, hang, reply, says, stream
@@ -206,3 +208,36 @@ def test_events_survive_any_chunking(texts, newline, size):
     events = [e for start in range(0, len(data), size) for e in parser.feed(data[start:][:size])]
 
     assert events == [(b"output", text.encode()) for text in texts]
+
+
+async def test_a_stream_that_never_ends_is_ended_and_gives_up_its_slot(serve_gateway, provider):
+    async def endless(request):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        await response.prepare(request)
+        while True:
+            await response.write(f"data: {json.dumps(chunk({'content': 'la'}))}\n\n".encode())
+            await asyncio.sleep(0.02)
+
+    provider.script(endless, says("Hi"))
+    running = await serve_gateway({"default": provider.model(stream_timeout=0.3, concurrency=1)})
+
+    with pytest.raises(openai.APIError, match=r"stream_timeout of 0\.3 s"):
+        await running.chat(stream=True)
+
+    assert await running.chat() == "Hi"
+    assert (await running.log(2))[0]["output_tokens"] > 0
+
+
+async def test_a_model_that_never_loads_gives_way_to_its_fallback(
+    serve_gateway, provider, monkeypatch
+):
+    monkeypatch.setattr(backends, "LOAD_SECONDS", 0.1)
+    monkeypatch.setattr(LocalEngine, "_launch", lambda self: asyncio.Event().wait())
+    provider.script(says("Hi"))
+    stuck = {"engine": "local"}
+    models = {"default": stuck | {"fallback": ["b"]}, "alone": stuck, "b": provider.model()}
+    running = await serve_gateway(models)
+
+    assert await running.chat() == "Hi"
+    with pytest.raises(openai.APIStatusError, match="'alone' is still loading"):
+        await running.chat("alone")
