@@ -58,6 +58,8 @@ class Room(Helper):
                 self.schedule(self.work, after=60)
             case "send":
                 self.send(Helper.named("h").work_later)
+            case "child":
+                self.send(self.children.create(Helper).work_later)
             case "call":
                 self.queue(self.call_helper)
             case "task":
@@ -87,6 +89,10 @@ class Digest(Helper):
 class Diary(Digest):
     access = Owner()
 
+    def on_start(self) -> None:
+        super().on_start()
+        self.send(self.children.create(Digest, "page").work_later)
+
 
 app = App([Helper, Researcher, Talker, Room, Digest, Diary], workflows=[Inner, Outer])
 
@@ -106,7 +112,10 @@ def users(roost):
 @pytest.mark.parametrize("from_a_job", [False, True])
 @pytest.mark.parametrize(
     ("way", "calls"),
-    {"queue": 1, "schedule": 1, "send": 1, "call": 1, "task": 2, "chat": 3, "workflow": 3}.items(),
+    [
+        *((way, 1) for way in ("queue", "schedule", "send", "call", "child")),
+        *(("task", 2), ("chat", 3), ("workflow", 3)),
+    ],
 )
 async def test_work_carries_its_user_and_gains_no_caller(roost, way, calls, from_a_job):
     if way == "chat":
@@ -150,6 +159,7 @@ async def test_work_that_no_user_caused_is_the_owners_or_nobodys(roost):
     await roost.connect(Diary, "ada", user=ADA)
     await roost.connect(Digest, user=GRACE)
 
+    await roost.settle()
     await roost.advance(60)
 
-    assert sorted(users(roost), key=str) == [None, "ada"]
+    assert sorted(users(roost), key=str) == [None, *["ada"] * 3]
