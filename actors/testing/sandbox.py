@@ -49,6 +49,8 @@ _ORIGIN = "http://localhost"
 _USER_HEADER = "x-roost-test-user"
 _QUIET_STEPS = 8
 _STEPS_PER_PAUSE = 200
+# A slow import, such as the first chat's, blocks for seconds and must not use up `settle`'s time.
+_LONGEST_COUNTED_STEP = 0.1
 
 
 class Sandbox:
@@ -180,13 +182,15 @@ class Sandbox:
     async def settle(self, timeout: float = 2) -> None:
         """Let work that is due run, until the app is idle or `timeout` real seconds have passed."""
         loop = asyncio.get_running_loop()
-        deadline, quiet, steps = loop.time() + timeout, 0, 0
-        while quiet < _QUIET_STEPS and loop.time() < deadline:
+        quiet, steps = 0, 0
+        while quiet < _QUIET_STEPS and timeout > 0:
+            started = loop.time()
             # Also sweep now and then while busy, or one busy agent would starve sleeping ones.
             if quiet == _QUIET_STEPS // 2 or steps % _STEPS_PER_PAUSE == _STEPS_PER_PAUSE - 1:
                 await self._sweeper.sweep()
             quiet, steps = 0 if self._is_busy() else quiet + 1, steps + 1
             await asyncio.sleep(0.001 if steps % _STEPS_PER_PAUSE == 0 else 0)
+            timeout -= min(loop.time() - started, _LONGEST_COUNTED_STEP)
 
     # Faults
 
