@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from actors.agent.dispatch import crash_guard
 from actors.agent.instance import Instance
 from actors.agent.stray_exits import stray_exits_as_errors
 
@@ -23,6 +24,7 @@ def spawn(instance: Instance, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         if not task.cancelled() and (error := task.exception()) and not instance.closed:
             instance.report(error, "a background task")
 
+    crash_guard.note_background_task(instance)
     turn = instance.turns.held()
     readonly = bool(turn and turn.readonly)
     context = instance.turns.background_context(instance.caller, readonly, instance.user_id)

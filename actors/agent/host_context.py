@@ -42,8 +42,11 @@ class HostContext(Protocol):
     def watch_turns(self, agent: str) -> None:
         """The agent's turn is about to await something, so its deadline has to be kept."""
 
-    def isolate(self, agent: str, reason: str) -> None:
-        """If this host is shared, give the agent a process of its own from now on."""
+    def isolate(self, agent: str, reason: str, *, at_once: bool = False) -> None:
+        """If this host is shared, give the agent a process of its own from now on.
+
+        With `at_once`, its work is cut short and goes on there, as after a crash.
+        """
 
     def flag(self, problem: Problem, agent: str, seconds: float) -> None:
         """As `Store.flag`, in the background."""

@@ -118,9 +118,8 @@ class Dispatcher:
         try:
             async with turn:
                 if request.suspect and type(body) is not messages.Inspect:
-                    receipt.crashes += 1
-                    store = partial(self.receipts.store, slot, receipt)
-                    await crash_guard.admit(turn, receipt.crashes, store)
+                    store = partial(self._store_crashes, slot, receipt)
+                    await crash_guard.admit(turn, receipt.crashes + 1, store)
                 if type(body) is messages.Frame:
                     result = await socket_handlers.received(instance, turn, router, body, stream)
                 else:
@@ -211,6 +210,10 @@ class Dispatcher:
         if self._interruption is None or type(request.body) in _NEVER_REFUSED:
             return None
         return self._interruption.error_for((router, request.number))
+
+    def _store_crashes(self, slot: str, receipt: Receipt, crashes: int) -> None:
+        receipt.crashes = crashes
+        self.receipts.store(slot, receipt)
 
     def _note_partway(self, slot: str, receipt: Receipt) -> None:
         if receipt.progress != PARTWAY:

@@ -148,14 +148,13 @@ class JobRunner:
         return job if job and job.due <= self._instance.host.clock.now() else None
 
     async def _admit(self, turn: Turn, job: Job) -> None:
-        counted = replace(job, crashes=job.crashes + 1)
         table = self._instance.get(Jobs).table
 
-        def store_attempt() -> None:
-            table.jobs[job.id] = counted
+        def store_count(crashes: int) -> None:
+            table.jobs[job.id] = counted = replace(job, crashes=crashes)
             self._instance.buffer.put(JOBS_PART, job.id, msgpack.encode(counted))
 
-        await crash_guard.admit(turn, counted.crashes, store_attempt)
+        await crash_guard.admit(turn, job.crashes + 1, store_count)
 
     async def _run(self, turn: Turn, job: Job) -> None:
         instance = self._instance

@@ -25,6 +25,7 @@ class Interruption(msgspec.Struct):
     """Unless it has a deadline, an operator has ended all that the agent was doing."""
 
     deadline: float | None = None
+    """It is 0 if the agent was only moved to another host."""
     request: tuple[str, int] | None = None
     """The request whose turn passed the deadline, if it was a request's."""
     awaits_operator: bool = False

@@ -5,6 +5,7 @@ timer job is set for that time. So after any crash, the sweeper wakes the run.
 """
 
 import asyncio
+import time
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Literal
@@ -38,8 +39,9 @@ _DRIVE, _TIMER = "drive", "ring"
 _BACKSTOP = Recurrence(every=5)
 _ONCE = Retry(attempts=1)
 _QUARANTINE_SECONDS = 2
+_LONG_WAIT_SECONDS, _SHORT_QUARANTINE_SECONDS = 10, 0.02
+"""A run that has waited that long for its quarantine gets a short one, so that the line moves."""
 _MOST_CRASHES_OUTSIDE_QUARANTINE = 5
-"""After this many, the run gets a process of its own, where a crash can only be its fault."""
 _LAST_REPORTS_SECONDS = 5
 _ALL_PROGRESS = 1 << 62
 
@@ -268,16 +270,18 @@ class Driver:
         return bool(given_up or (job and job.crashes))
 
     def _count_crash(self) -> None:
-        """Fail the run if it is what kills its host."""
+        """Give a suspect run a process of its own. Only a crash there is surely its fault."""
         record, instance = self.record, self._instance
         self._set_job(_DRIVE, self.journal.now())
         record.crashes += 1
         self.journal.save_record()
-        is_at_fault = record.quarantined and record.crashes >= crash_guard.MOST_CRASHES
-        if self.ended or not (is_at_fault or record.crashes >= _MOST_CRASHES_OUTSIDE_QUARANTINE):
+        was_alone = record.quarantined and record.crashes >= crash_guard.MOST_CRASHES
+        if self.ended or not (was_alone or record.crashes >= _MOST_CRASHES_OUTSIDE_QUARANTINE):
             return
-        crash_guard.isolate(instance.host, instance.id)
-        if is_at_fault:
+        if instance.host.only is None:
+            record.quarantined = False
+            crash_guard.isolate(instance.host, instance.id)
+        elif was_alone:
             steps = ", ".join(map(repr, list(self.journal.working)[:5])) or "its code"
             error = f"The run's process died {record.crashes} times while running {steps}."
             record.crashes, record.quarantined = 0, False
@@ -289,7 +293,9 @@ class Driver:
 
     async def _start_in_quarantine(self) -> None:
         """Many runs share a host, so runs that have crashed repeatedly continue one at a time."""
-        instance = self._instance
+        instance, asked = self._instance, time.monotonic()
+        if instance.leaving:
+            return
         async with self._run.released(), instance.host.quarantine:
             async with self._run.turn():
                 if self.ended or instance.leaving:
@@ -298,8 +304,10 @@ class Driver:
                 context = await self._current_context()
             if instance.host.only:  # Any crash here is its fault, however late it comes.
                 return
+            is_late = time.monotonic() - asked > _LONG_WAIT_SECONDS
+            seconds = _SHORT_QUARANTINE_SECONDS if is_late else _QUARANTINE_SECONDS
             with suppress(TimeoutError):
-                await asyncio.wait_for(context.execution.until_idle(), _QUARANTINE_SECONDS)
+                await asyncio.wait_for(context.execution.until_idle(), seconds)
             async with self._run.turn():
                 self._set_quarantined(False)
             await instance.buffer.stored()

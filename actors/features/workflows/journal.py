@@ -66,7 +66,7 @@ class RunRecord(Struct, omit_defaults=True):
     crashes: int = 0
     """How often the run's process has died since a step or wait last finished."""
     quarantined: bool = False
-    """Set while it holds the quarantine lock or has its own host. A crash is then its fault."""
+    """Set while it holds the quarantine lock or has its own host."""
     indexes: list[str] = []
     """The shards of the approval index that the run has sent to."""
 

@@ -10,6 +10,7 @@ from contextvars import Context
 from actors.agent.clock import Clock
 from actors.agent.definition.registry import AppRegistry
 from actors.agent.host_context import GatewayAccess
+from actors.agent.turns.interruption import Interruption
 from actors.errors import Unavailable
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Attach, CheckpointAck, Detach, Drain, Evict, Request, ToHost
@@ -144,11 +145,14 @@ class Host:
         if activation := self.activations.get(agent):
             activation.sleep(_OPERATOR_GRACE_SECONDS)
 
-    def isolate(self, agent: str, reason: str) -> None:
+    def isolate(self, agent: str, reason: str, *, at_once: bool = False) -> None:
         activation = self.activations.get(agent)
         if self.only is None and activation and activation.instance:
             activation.instance.buffer.put(HEAD, ISOLATED, reason.encode())
-            activation.sleep(self.drain_seconds)
+            if at_once:
+                activation.interrupt(Interruption(deadline=0))
+            else:
+                activation.sleep(self.drain_seconds)
 
     def flag(self, problem: Problem, agent: str, seconds: float) -> None:
         async def store() -> None:

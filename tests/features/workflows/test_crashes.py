@@ -11,6 +11,7 @@ from actors.features.workflows.run import Run
 from actors.storage.store import ISOLATED
 from actors.testing import Sandbox
 from tests.features.workflows.kit import MANAGER, Calls, Desk, app_of, job, outcome, started
+from tests.support.waiting import eventually
 
 
 class Trip:
@@ -159,8 +160,58 @@ async def test_a_step_that_kills_its_host_fails_and_its_neighbours_do_not():
         assert await isolated(roost, [deadly, *handles]) == [True, False, False, False, False]
         assert [await outcome(roost, each) for each in handles] == [("complete", None)] * 4
     assert state == "failed"
-    assert error == "The run's process died 3 times while running 'work'."
+    assert error == "The run's process died 4 times while running 'work'."
     assert undone == [True]
+
+
+async def test_a_run_outlives_a_neighbours_crash_during_its_quarantine():
+    gate, begun = asyncio.Event(), []
+
+    async def work() -> None:
+        begun.append(1)
+        await gate.wait()
+
+    async def run(self):
+        await self.step("work", work)
+
+    async with started(job(run), until={"work": "running"}) as (roost, handle):
+        await crash_each_time_that_all_have_begun(roost, handle, begun, [1, 2, 3])
+        gate.set()
+        await roost.advance(60)
+        assert await outcome(roost, handle) == ("complete", None)
+
+
+async def crash_each_time_that_all_have_begun(roost, handle, begun, counts):
+    for count in counts:
+        await until_begun(roost, begun, count)
+        await roost.crash(Run, handle.id)
+
+
+async def until_begun(roost, begun, count):
+    async def how_many():
+        await roost.settle(0.01)
+        return len(begun)
+
+    await eventually(how_many, count, 20)
+
+
+async def test_a_long_line_for_the_quarantine_moves_quickly(monkeypatch):
+    monkeypatch.setattr(driver, "_LONG_WAIT_SECONDS", 0.1)
+    begun = []
+
+    async def work() -> None:
+        begun.append(1)
+        await asyncio.Event().wait()
+
+    async def run(self):
+        await self.step("work", work)
+
+    workflow = job(run)
+    async with Sandbox(app_of(workflow)) as roost:
+        handles = await asyncio.gather(*(workflow.start() for _ in range(30)))
+        await crash_each_time_that_all_have_begun(roost, handles[0], begun, [30, 60])
+
+        await until_begun(roost, begun, 90)  # A full quarantine for each would take a minute.
 
 
 async def test_a_run_that_has_to_move_finishes_its_step_first():
