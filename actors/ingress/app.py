@@ -27,12 +27,12 @@ from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Headers, HttpReply
 from actors.runtime.routing.http_exchange import (
     HttpExchange,
-    StreamBroken,
     failure_reply,
     send_reply,
 )
 from actors.runtime.routing.router import Router
 from actors.runtime.routing.socket_session import SocketSession
+from actors.runtime.routing.unread_output import StreamBroken
 from actors.settings import Settings
 
 _ID_LENGTH = 200

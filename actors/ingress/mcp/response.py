@@ -22,6 +22,7 @@ from actors.runtime.routing.answer_queue import AnswerQueue
 from actors.runtime.routing.http_exchange import send_reply
 from actors.runtime.routing.router import Router
 from actors.runtime.routing.socket_session import SocketSession
+from actors.runtime.routing.unread_output import StreamBroken, UnreadOutput, unread_output
 from actors.security.access import Access, User
 
 KEEP_ALIVE_SECONDS = 15.0
@@ -63,9 +64,9 @@ def tell(router: Router, agent: str, body: messages.Body) -> None:
 
 
 class _Socket(SocketSession):
-    def __init__(self, answers: _Answers) -> None:
+    def __init__(self, answers: _Answers, unread: UnreadOutput) -> None:
         super().__init__()
-        self.unsent = 0
+        self.unread = unread
         self._answers = answers
 
     def encode(self, data: bytes, text: bool) -> None:
@@ -78,11 +79,11 @@ class _Socket(SocketSession):
             super().on_push(message)
         elif message.data.startswith(wire.EVENT_MARK):
             event = _events.decode(message.data[len(wire.EVENT_MARK) :])
-            if self.unsent > _MOST_UNSENT_BYTES:
+            if self.unread.size > _MOST_UNSENT_BYTES:
                 self.end()
                 self._answers.put(_Signal.END)
             else:
-                self.unsent += len(event.message)
+                self.unread.add(len(event.message))
                 self._answers.put(event)
 
     def hang_up(self, code: int, reason: str) -> None:
@@ -118,7 +119,11 @@ class McpResponse:
             outcome = await self._ask(request, incoming, message)
             if outcome and outcome.listener:
                 access = Access.READ if incoming.readonly else Access.WRITE
-                await self._listen(outcome.listener, outcome.event, request.user, access)
+                async with unread_output() as unread:
+                    socket = _Socket(self._answers, unread)
+                    await self._listen(
+                        socket, outcome.listener, outcome.event, request.user, access
+                    )
             elif outcome and not self._streaming:
                 reply = json_reply(outcome.status, outcome.event.message if outcome.event else b"")
                 if message.method == "initialize" and outcome.status == 200:
@@ -129,7 +134,7 @@ class McpResponse:
                 await self._send_event(outcome.event)
             await self._write(b"", more=False)
         except Exception as error:
-            if not self._streaming:
+            if not self._streaming or isinstance(error, StreamBroken):
                 raise
             to_failure(error, self.agent)
             await self._write(b"", more=False)
@@ -175,9 +180,13 @@ class McpResponse:
                 timer.cancel()
 
     async def _listen(
-        self, listener: Listener, first: Event | None, user: User | None, access: Access
+        self,
+        socket: _Socket,
+        listener: Listener,
+        first: Event | None,
+        user: User | None,
+        access: Access,
     ) -> None:
-        socket = _Socket(self._answers)
         self.sockets.add(socket, Principal(user), self.scope, self.agent, access)
         self._stream = listener.stream
         opening = messages.Http(wire.LISTEN, "", "", b"", [], msgpack.encode(listener), user, True)
@@ -191,7 +200,7 @@ class McpResponse:
                         return
                     await self._write(b": ping\n\n")
                     continue
-                socket.unsent -= len(item.message)
+                socket.unread.add(-len(item.message))
                 if not 0 < item.number <= seen:
                     seen = item.number or seen
                     await self._send_event(item)

@@ -1,6 +1,7 @@
 """One HTTP request to an agent, as the router sees it, and its answer as an ASGI response."""
 
 import asyncio
+import time
 from typing import Any
 
 import msgspec
@@ -10,12 +11,10 @@ from actors.protocol.messages import Failure, Http, HttpReply, Part, Result
 from actors.runtime.routing.answer_queue import AnswerQueue
 from actors.runtime.routing.router import Router
 from actors.runtime.routing.routes import Pending
+from actors.runtime.routing.unread_output import StreamBroken, unread_output
 
 _WITHOUT_BODY = (204, 304)
-
-
-class StreamBroken(Exception):
-    """A response that had begun could not be finished. Only cutting the connection can say so."""
+_PIECE_BYTES = 256 * 1024
 
 
 def failure_reply(failure: Failure) -> HttpReply:
@@ -34,7 +33,18 @@ def failure_reply(failure: Failure) -> HttpReply:
 
 async def send_reply(send: Send, reply: HttpReply) -> None:
     await send({"type": "http.response.start", "status": reply.status, "headers": reply.headers})
-    await send({"type": "http.response.body", "body": reply.body})
+    body = reply.body
+    if len(body) <= _PIECE_BYTES:
+        await send({"type": "http.response.body", "body": body})
+        return
+    # In pieces, so that it waits here, where it is counted, and not in the transport.
+    async with unread_output() as unread:
+        unread.add(len(body))
+        for start in range(0, len(body), _PIECE_BYTES):
+            end = start + _PIECE_BYTES
+            piece = {"body": body[start:end], "more_body": end < len(body)}
+            await send({"type": "http.response.body", **piece})
+            unread.moved_at = time.monotonic()
 
 
 class HttpExchange:
