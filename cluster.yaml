@@ -11,14 +11,29 @@ provider:
   type: aws
   region: us-west-2
   cache_stopped_nodes: false
-  # Ray adds SSH, and all traffic between the nodes.
+  # The app's port speaks plain HTTP, so only a load balancer in the VPC may reach it. The range
+  # is that of AWS's default VPC. Ray adds SSH from anywhere, and all traffic between the nodes.
   security_group:
     GroupName: roost
     IpPermissions:
-      - {FromPort: 8787, ToPort: 8787, IpProtocol: TCP, IpRanges: [{CidrIp: 0.0.0.0/0}]}
+      - {FromPort: 8787, ToPort: 8787, IpProtocol: TCP, IpRanges: [{CidrIp: 172.31.0.0/16}]}
 
 auth:
   ssh_user: ubuntu
+
+file_mounts:
+  ~/.roost-wheel: .wheel
+  # Variables for every node, such as ROOST_REDIS_URL and ROOST_SECRET_KEY:
+  # ~/.roost-node/.env: .env.cluster
+
+setup_commands:
+  - &path grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc
+  - &uv command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
+  - &venv uv venv --allow-existing --python 3.12 ~/.roost-venv
+  - &roost uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents ~/.roost-wheel/*.whl boto3
+# With `vllm` models, the head needs that extra too. Give it the last command of the `gpu` nodes.
+head_setup_commands: []
+worker_setup_commands: []
 
 # `roost_slot` is how many agents a node keeps awake in processes of their own: 15 for each GB.
 head_node_type: head
@@ -49,22 +64,13 @@ available_node_types:
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3}
+    # Ray runs a node type's commands in place of `setup_commands`, so they start with those.
     worker_setup_commands:
+      - *path
+      - *uv
+      - *venv
+      - *roost
       - uv pip install -p ~/.roost-venv "$(ls ~/.roost-wheel/*.whl)[vllm]"
-
-file_mounts:
-  ~/.roost-wheel: .wheel
-  # Variables for every node, such as ROOST_REDIS_URL and ROOST_SECRET_KEY:
-  # ~/.roost-node/.env: .env.cluster
-
-setup_commands:
-  - grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc
-  - command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
-  - uv venv --allow-existing --python 3.12 ~/.roost-venv
-  - uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents ~/.roost-wheel/*.whl boto3
-# With `vllm` models, the head needs that extra too. Give it the command of the `gpu` nodes.
-head_setup_commands: []
-worker_setup_commands: []
 
 # These start Ray and its autoscaler, though `ray up` warns that it sees no `ray start` here.
 head_start_ray_commands:

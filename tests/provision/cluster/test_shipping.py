@@ -1,16 +1,20 @@
 """What a deploy ships, and the files that describe clusters."""
 
 import io
+import ipaddress
 import json
 import re
 import runpy
 import tomllib
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
+from ray.autoscaler._private.autoscaler import StandardAutoscaler
 from ray.autoscaler._private.util import prepare_config, validate_config
+from ray.autoscaler.tags import TAG_RAY_USER_NODE_TYPE
 
 from actors.errors import SetupError
 from actors.ingress.admin.metrics import MEANINGS
@@ -78,6 +82,32 @@ def test_a_cluster_file_fits_the_schema_of_ray_up(name):
     validate_config(config)
     assert config["head_start_ray_commands"] == ["roost node start --head"]
     assert "ray-wheels" not in json.dumps(config)
+
+
+def test_every_kind_of_worker_installs_roost_before_its_own_packages():
+    config = prepare_config(yaml.safe_load((REPO / "cluster.yaml").read_text()))
+    common = config["setup_commands"]
+
+    for node_type in config["available_node_types"]:
+        provider = SimpleNamespace(node_tags=lambda node: {TAG_RAY_USER_NODE_TYPE: node})
+        autoscaler = SimpleNamespace(
+            provider=provider, config=config, available_node_types=config["available_node_types"]
+        )
+        commands = StandardAutoscaler._get_node_type_specific_fields(
+            autoscaler, node_type, "worker_setup_commands"
+        )
+
+        assert commands[: len(common)] == common
+        assert ("[vllm]" in commands[-1]) == (node_type == "gpu")
+
+
+def test_the_aws_file_opens_plain_http_to_private_addresses_alone():
+    group = yaml.safe_load((REPO / "cluster.yaml").read_text())["provider"]["security_group"]
+
+    ranges = [each["CidrIp"] for rule in group["IpPermissions"] for each in rule["IpRanges"]]
+
+    assert ranges and all(ipaddress.ip_network(each).network_address.is_private for each in ranges)
+    assert "0.0.0.0/0" not in ranges
 
 
 @pytest.mark.parametrize("name", ["deploy/grafana.json", "deploy/alerts.yml"])
