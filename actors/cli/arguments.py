@@ -22,6 +22,9 @@ DataDir = Annotated[
 Json = Annotated[bool, typer.Option("--json", help="Print JSON, one value a line.")]
 Agent = Annotated[str, typer.Argument(metavar="KIND/NAME", help="Such as counter/room-1.")]
 Values = Annotated[list[str] | None, typer.Argument(help="Each is read as JSON, or else as text.")]
+MetricsOnly = Annotated[
+    bool, typer.Option("--metrics", help="Make a token that can read /metrics and nothing else.")
+]
 TokenHours = Annotated[float, typer.Option(min=0, max=24 * 400, help="How long the token lasts.")]
 
 _LAST_HOP = re.compile(r"(?P<owner>.+/.+)/sub/(?P<kind>[a-z0-9-]+)/(?P<name>[^/]+)")

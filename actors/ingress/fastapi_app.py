@@ -106,13 +106,16 @@ class _AccessMiddleware:
 
         token = route_user.set(None)
         try:
-            # The app's own sign-in code must not be able to fail the health check.
+            # The app's own sign-in code must not be able to fail the health check or a scrape.
+            is_monitor = path == "/healthz/" or (
+                path == "/metrics/" and await access_control.admits_scraper(scope)
+            )
             principal = scope[PRINCIPAL] = (
-                NOBODY if path == "/healthz/" else await access_control.identify(scope)
+                NOBODY if is_monitor else await access_control.identify(scope)
             )
             scope["user"] = principal.user
             route_user.set(principal.user)
-            if path.startswith(_ADMIN_PATHS):
+            if path.startswith(_ADMIN_PATHS) and not is_monitor:
                 await access_control.require_admin(principal, scope)
                 is_admin = True
             await self._serve(scope, receive, watched)

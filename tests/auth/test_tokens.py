@@ -9,7 +9,7 @@ import pytest
 from fastapi import HTTPException
 
 from actors import JWT, OIDC, Agent, Anyone, ApiKeys, App, Public, Secret, User
-from actors.auth.operator import operator_token
+from actors.auth.operator import METRICS_PREFIX, PREFIX, metrics_token, operator_token
 from actors.auth.tokens import KeySet
 from actors.client.transport import SocketClosed
 from actors.errors import SetupError
@@ -208,6 +208,17 @@ async def test_only_the_current_secret_key_makes_an_operator(serve_app):
     for key, seconds, status in ((new, 60, 200), (new, -1, 401), (old, 60, 401)):
         headers = bearer(operator_token(key, "ada", seconds))
         assert (await roost.http.get("/_roost/api/app", headers=headers)).status_code == status
+
+
+async def test_a_metrics_token_is_no_user_and_no_operator(serve_app):
+    key = "n" * 32
+    roost = await serve_app(JWT(SHARED_KEY, audience=AUDIENCE), secret_key=[key])
+    token = metrics_token(key, "prometheus", 60)
+    for tried in (token, token.replace(METRICS_PREFIX, PREFIX)):
+        for path in (ME, "/auth/me", "/_roost/api/app", "/metrics/more"):
+            assert (await roost.http.get(path, headers=bearer(tried))).status_code == 401
+    for refused in (metrics_token(key, "late", -1), metrics_token("o" * 32, "stranger", 60)):
+        assert (await roost.http.get("/metrics", headers=bearer(refused))).status_code == 401
 
 
 async def test_a_token_in_a_url_works_only_for_agents(serve_app):

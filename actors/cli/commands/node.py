@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from actors.cli.arguments import TokenHours
+from actors.cli.arguments import MetricsOnly, TokenHours
 from actors.errors import InvalidInput
 
 node = typer.Typer(help="Run this machine as a node of a cluster.", no_args_is_help=True)
@@ -51,12 +51,13 @@ def stop() -> None:
 def token(
     hours: TokenHours = 12,
     name: Annotated[str | None, typer.Option(help="The name for the audit log.")] = None,
+    metrics: MetricsOnly = False,
 ) -> None:
     """On the head, print an admin's token."""
     from actors.cli.commands.secrets import token as print_token
 
     _use_head_environment()
-    print_token(Path(), None, hours, name)
+    print_token(Path(), None, hours, name, metrics)
 
 
 @node.command(hidden=True)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from actors.cli.arguments import AppPath, DataDir, Json, TokenHours
+from actors.cli.arguments import AppPath, DataDir, Json, MetricsOnly, TokenHours
 from actors.cli.output import as_utc, one_line, show_rows
 from actors.cli.remote import DEFAULT_URL, Token, Url, ask, segment
 from actors.errors import InvalidInput, SetupError
@@ -75,12 +75,14 @@ def token(
     name: Annotated[
         str | None, typer.Option(help="The name for the audit log. Default: your login.")
     ] = None,
+    metrics: MetricsOnly = False,
 ) -> None:
     """Print an admin's token for --token or ROOST_TOKEN. This needs the app's secret key."""
-    from actors.auth.operator import operator_token
+    from actors.auth.operator import metrics_token, operator_token
 
     secret_key = _current_key(_local_settings(app, data_dir))
-    print(operator_token(secret_key, name or getpass.getuser(), hours * 3600))
+    make = metrics_token if metrics else operator_token
+    print(make(secret_key, name or getpass.getuser(), hours * 3600))
 
 
 def audit(

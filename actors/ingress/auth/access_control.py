@@ -11,6 +11,7 @@ from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.definition.hooks import AgentHooks
 from actors.agent.threads import Share
 from actors.app import App
+from actors.auth.operator import METRICS_PREFIX, check_metrics_token
 from actors.errors import Forbidden, RoostError, Unauthorized
 from actors.ingress import paths
 from actors.ingress.app_code import run_check
@@ -19,7 +20,7 @@ from actors.ingress.auth.authenticator import COOKIE, SECURE, Authenticator, Pri
 from actors.ingress.auth.origins import FOREIGN, OTHER_SITE, Origins
 from actors.ingress.auth.rate_limits import UNLIMITED, Quotas, TokenBucket
 from actors.ingress.auth.socket_registry import SocketRegistry
-from actors.ingress.request_parts import header
+from actors.ingress.request_parts import bearer_token, header
 from actors.protocol import agent_ids
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Http
@@ -157,6 +158,15 @@ class AccessControl:
             raise Forbidden(OTHER_SITE)
         if not rule.admits(principal.user):
             raise self.refusal(principal, "use this route")
+
+    async def admits_scraper(self, scope: Scope) -> bool:
+        """Whether the request has a metrics token. It raises if that token is not valid."""
+        token = bearer_token(scope) or ""
+        if not (token.startswith(METRICS_PREFIX) and self.vault.secret_keys):
+            return False
+        self.quotas.bucket(None, scope).spend()
+        await check_metrics_token(self.vault.secret_keys[0], token)
+        return True
 
     async def require_admin(self, principal: Principal, scope: Scope) -> None:
         """Check an admin's request. A change is written to the audit log before it is made."""

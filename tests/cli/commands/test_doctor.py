@@ -36,6 +36,14 @@ async def admin(server, token):
         yield http
 
 
+async def test_a_metrics_token_reads_the_metrics_and_nothing_else(server):
+    token = (await roost("token", APP, "--data-dir", server.data_dir, "--metrics")).out.strip()
+    options = {"headers": {"authorization": f"Bearer {token}"}, "timeout": 60, "trust_env": False}
+
+    assert "roost_own_agents" in httpx2.get(f"{server.url}/metrics", **options).text
+    assert httpx2.get(f"{server.url}/_roost/api/agents", **options).status_code == 401
+
+
 async def test_without_a_cluster_file_or_with_a_url_it_checks_the_running_app(
     server, token, tmp_path, monkeypatch
 ):
