@@ -11,7 +11,7 @@ from actors import App, Approval, ChatAgent, ToolContext, tool
 from actors.errors import RoostError
 from actors.features.chat.conversation import INTERRUPTED
 from actors.features.chat.store.request_queue import ChatRequest
-from actors.storage.store import ISOLATED
+from actors.storage.head import ISOLATED
 from actors.testing import Call, Pause
 from tests.features.chat.looking import calls_in, status_of, texts
 from tests.features.chat.shop.app import EFFECTS, Shop

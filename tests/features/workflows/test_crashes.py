@@ -8,7 +8,7 @@ from actors import Retry, Role, StepContext, UserError
 from actors.features.workflows import driver
 from actors.features.workflows.index import list_runs
 from actors.features.workflows.run import Run
-from actors.storage.store import ISOLATED
+from actors.storage.head import ISOLATED
 from actors.testing import Sandbox
 from tests.features.workflows.kit import MANAGER, Calls, Desk, app_of, job, outcome, started
 from tests.support.waiting import eventually
