@@ -20,7 +20,7 @@ from actors.errors import RoostError
 from actors.protocol import agent_ids
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Body, Failure
-from actors.storage.head import FIRST_LIFE, LIFE
+from actors.storage.head import FIRST_LIFE, LIFE, REPLACED
 from actors.storage.store import StoreUnavailable
 from actors.storage.write_buffer import WriteBuffer
 
@@ -54,6 +54,8 @@ class Instance:
         """The id of the agent whose child this is."""
         self.life = head[LIFE].decode() if LIFE in head else None
         self.first_life = head.get(FIRST_LIFE)
+        self.replaced = head[REPLACED].split()[0].decode() if REPLACED in head else None
+        """The id of the last import or restore of this agent."""
         self.sent = int(head.get(SENT, 0))
         self.last_active = host.clock.now()
         self.crashed_before = self.last_active if after_crash else -1

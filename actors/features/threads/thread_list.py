@@ -73,6 +73,9 @@ class ThreadList:
             return row
         raise NotFound(f"There is no thread {id!r:.100}.")
 
+    def ids(self) -> set[str]:
+        return {row["id"] for row in self._sql("SELECT id FROM roost_threads")}
+
     def numbered(self, number: int) -> ThreadRow:
         return self._select("number = ?", number)[0]
 

@@ -1,6 +1,7 @@
-"""The owner's side of a fork and of an adoption.
+"""The owner's side of a fork and of an adoption, and what follows its own restore or import.
 
-Both take several calls to other agents, so each first stores a job that cleans up after a crash.
+The first two take several calls to other agents, so each first stores a job that cleans up after a
+crash.
 """
 
 from contextlib import suppress
@@ -8,7 +9,7 @@ from typing import Any
 
 from actors.agent.agent import agent_id, definition_of
 from actors.agent.children.api import Children
-from actors.agent.definition.decorators import callable_as
+from actors.agent.definition.decorators import callable_as, on_event
 from actors.agent.feature import Feature, instance_of
 from actors.agent.jobs.timing import Retry
 from actors.agent.messaging.references import id_of
@@ -32,6 +33,21 @@ class ThreadTransfers(Feature[ThreadsBase[Any]]):
         self._catalog = ThreadCatalog.of(self.agent)
         self._children = self._instance.get(Children)
         self._class = thread_class_of(type(self.agent))
+
+    @on_event("start")
+    def match_children(self) -> None:
+        """A restore or an import replaces the list, but leaves the owner the children it has."""
+        replaced = self._instance.replaced
+        if replaced is None or self.kv.get("replaced") == replaced:
+            return
+        self.kv["replaced"] = replaced
+        listed = self._catalog.threads.ids()
+        children = {child.name for child in self._children.list(self._class)}
+        for id in listed - children:
+            self._catalog.remove(id)
+        for id in sorted(children - listed):
+            self._catalog.add(id)
+            self.agent.schedule(self.index_thread, id, after=0, retry=_PATIENTLY)
 
     async def fork(self, id: str, message_id: str) -> str:
         agent, instance = self.agent, self._instance
@@ -98,8 +114,13 @@ class ThreadTransfers(Feature[ThreadsBase[Any]]):
             return
         if self._catalog.threads.find(id) is None:
             self._catalog.add(id)
+        await self.index_thread(id)
+
+    @callable_as("_index_thread")
+    async def index_thread(self, id: str) -> None:
         async with self.agent.released():
-            await run_in(self._instance, thread, copying.report_all)
+            with suppress(NotFound):  # It has been deleted, or has never run.
+                await run_in(self._instance, self._child_id(id), copying.report_all)
 
     def _child_id(self, id: str) -> str:
         return definition_of(self._class).agent_id(id, self._instance.id)

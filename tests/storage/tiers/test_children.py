@@ -4,6 +4,7 @@ import pytest
 
 from actors.agent.messaging.references import id_of
 from actors.storage.head import COLD
+from tests.features.chat.looking import texts
 from tests.features.threads.assistant.app import Assistant, ada, app, thread
 from tests.support.tiers import TieredSandbox, all_objects
 from tests.support.waiting import eventually
@@ -38,15 +39,15 @@ async def found(words):
     return [match.id for match in await ada.search_threads(words)]
 
 
-async def new_thread(title, *texts):
+async def new_thread(title, text):
     id = await ada.create_thread(title)
-    said = await thread(id).say_all(list(texts))
-    await eventually(lambda: found(texts[-1]), [id])
-    return id, said
+    await thread(id).say(text)
+    await eventually(lambda: found(text), [id])
+    return id
 
 
 async def test_cold_threads_are_listed_searched_and_forked(roost):
-    id, _ = await new_thread("Zoo", "Walrus.")
+    id = await new_thread("Zoo", "Walrus.")
     await thread(id).fill()
     [last] = await thread(id).say_all(["Penguin."])
     await eventually(lambda: found("penguin"), [id])
@@ -75,7 +76,7 @@ async def test_a_cold_chat_is_adopted_whole(roost):
 
 
 async def test_destroying_a_cold_owner_deletes_its_cold_children_and_their_history(roost):
-    id, _ = await new_thread("Zoo", "Walrus.")
+    id = await new_thread("Zoo", "Walrus.")
     await freeze_all(roost)
     await thread(id).say("Walrus again.")
     await freeze_all(roost)
@@ -87,3 +88,35 @@ async def test_destroying_a_cold_owner_deletes_its_cold_children_and_their_histo
 
     stored = await all_objects(roost.objects)
     assert not [key for key, data in stored.items() if b"Walrus" in data or "/undo-" in key]
+
+
+async def test_a_restored_owner_lists_the_threads_that_it_has_now(roost):
+    kept = await new_thread("Kept", "Walrus.")
+    deleted = await new_thread("Deleted", "Penguin.")
+    then = await roost.cut()
+    await ada.rename_thread(kept, "Renamed")
+    await ada.delete_thread(deleted)
+    later = await new_thread("", "Narwhal.")
+    unused = await ada.create_thread()
+
+    (await roost.restore_agent("home/ada", then)).raise_for_status()
+
+    listed = {each.id: each.title for each in await ada.list_threads()}
+    assert listed.keys() == {kept, later, unused} and listed[kept] == "Kept"
+    assert (await found("walrus"), await found("penguin")) == ([kept], [])
+    await eventually(lambda: found("narwhal"), [later])
+
+
+async def test_a_child_goes_back_by_itself_and_can_be_copied(roost):
+    id = await new_thread("Zoo", "Walrus.")
+    then = await roost.cut()
+    await thread(id).say("Penguin.")
+    await freeze_all(roost)
+
+    (await roost.restore_agent(id_of(thread(id)), then, name="copy")).raise_for_status()
+    (await roost.restore_agent(id_of(thread(id)), then)).raise_for_status()
+
+    for chat in (thread(id), Assistant.named("copy")):
+        assert texts(await chat.message_page()) == ["Walrus."]
+    await thread(id).say("Narwhal.")
+    await eventually(lambda: found("narwhal"), [id])
