@@ -34,7 +34,7 @@ groups:
         expr: max(roost_overdue_agents) > 0
         for: 15m
         annotations:
-          summary: "Agents with an overdue job or send: {{ $value }}. It is stuck, or runs that long."
+          summary: "Agents with an overdue job or send: {{ $value }}. It was due over a minute ago."
           agents: '{{ range query `max by (agent) (roost_troubled_agent{trouble="overdue"})` | sortByLabel "agent" }}{{ .Labels.agent }} {{ end }}'
       - alert: RoostObjectStoreBehind
         expr: max(roost_object_store_behind_seconds) > 30

@@ -7,7 +7,7 @@ from actors.agent.clock import Clock
 from actors.agent.definition.registry import AppRegistry
 from actors.protocol.messages import AgentOutput, Body, Result
 from actors.settings import Settings
-from actors.storage.store import Problem, Store
+from actors.storage.store import Flag, Store
 
 if TYPE_CHECKING:
     import httpx2
@@ -48,7 +48,7 @@ class HostContext(Protocol):
         With `at_once`, its work is cut short and goes on there, as after a crash.
         """
 
-    def flag(self, problem: Problem, agent: str, seconds: float) -> None:
+    def flag(self, problem: Flag, agent: str, seconds: float) -> None:
         """As `Store.flag`, in the background."""
 
     async def ask(self, agent: str, body: Body, seconds: float) -> Result:

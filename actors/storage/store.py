@@ -11,6 +11,8 @@ from actors.storage.changes import Changes
 from actors.storage.objects.store import ObjectStore
 
 Problem = Literal["stuck-turn", "stuck-send", "cannot-start", "damaged"]
+Flag = Problem | Literal["long-job"]
+"""A long job is no problem. It explains why its agent's due time is long past."""
 
 DAMAGED_SECONDS = 3600
 """How long an agent is listed after one of its objects was found missing or damaged."""
@@ -113,10 +115,10 @@ class Store(Protocol):
     async def annotate(self, agent: str, field: str, value: bytes) -> None:
         """Set a head field without owning the agent, if it has a head. Its next host reads it."""
 
-    async def flag(self, problem: Problem, agent: str, seconds: float) -> None:
+    async def flag(self, problem: Flag, agent: str, seconds: float) -> None:
         """List the agent as having this problem for that long. With 0, take it off the list."""
 
-    async def flagged(self, problem: Problem, limit: int) -> tuple[int, list[str]]:
+    async def flagged(self, problem: Flag, limit: int) -> tuple[int, list[str]]:
         """How many agents have this problem now, and up to `limit` of them."""
 
     async def exists(self, agent: str) -> bool: ...

@@ -8,7 +8,7 @@ from actors.storage.changes import HEAD, KEEP, NEVER, due_by
 from actors.storage.head import OWNER
 from actors.storage.objects.bucket import IN_MEMORY, BucketStore
 from actors.storage.objects.store import ObjectStore
-from actors.storage.store import STAGED_SECONDS, TOMBSTONE_SECONDS, Claim, ColdTier, Commit, Problem
+from actors.storage.store import STAGED_SECONDS, TOMBSTONE_SECONDS, Claim, ColdTier, Commit, Flag
 
 
 class MemoryStore:
@@ -23,7 +23,7 @@ class MemoryStore:
         self.has_room.set()
         self._clock = clock
         self._expiries: dict[tuple[str, str], float] = {}
-        self._flags: dict[tuple[Problem, str], float] = {}
+        self._flags: dict[tuple[Flag, str], float] = {}
         self._listed: set[str] = set()
 
     async def owner(self, agent: str) -> str | None:
@@ -38,10 +38,10 @@ class MemoryStore:
         if head := self._part(agent, HEAD):
             head[field] = value
 
-    async def flag(self, problem: Problem, agent: str, seconds: float) -> None:
+    async def flag(self, problem: Flag, agent: str, seconds: float) -> None:
         self._flags[problem, agent] = self._clock.now() + seconds
 
-    async def flagged(self, problem: Problem, limit: int) -> tuple[int, list[str]]:
+    async def flagged(self, problem: Flag, limit: int) -> tuple[int, list[str]]:
         now = self._clock.now()
         agents = [key[1] for key, until in self._flags.items() if key[0] == problem and until > now]
         return len(agents), agents[:limit]

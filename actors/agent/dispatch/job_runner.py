@@ -25,6 +25,8 @@ from actors.protocol.error_mapping import to_failure
 from actors.storage.changes import NEVER
 from actors.storage.store import StoreUnavailable
 
+_LONG_JOB_SECONDS = 20
+
 
 class JobRunner:
     __slots__ = (
@@ -32,6 +34,7 @@ class JobRunner:
         "_check_is_scheduled",
         "_has_paused",
         "_instance",
+        "_long_job_timer",
         "_timer",
         "_waiting",
     )
@@ -39,6 +42,7 @@ class JobRunner:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
         self._timer: Timer | None = None
+        self._long_job_timer: asyncio.TimerHandle | None = None
         self._check_is_scheduled = self._waiting = self._has_paused = False
         self._admitted: str | None = None
         """The last job whose crash was counted, so that a slow start does not count it again."""
@@ -49,16 +53,18 @@ class JobRunner:
             self._check_is_scheduled = True
             asyncio.get_running_loop().call_soon(self._check_again, context=Context())
 
-    def cancel_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
+    def cancel_timers(self) -> None:
+        for timer in (self._timer, self._long_job_timer):
+            if timer:
+                timer.cancel()
 
     def _check_again(self) -> None:
         self._check_is_scheduled = False
         self.check_due()
 
     def check_due(self) -> None:
-        self.cancel_timer()
+        if self._timer:
+            self._timer.cancel()
         if self._waiting or self._instance.leaving:
             return
         instance, clock = self._instance, self._instance.host.clock
@@ -80,6 +86,21 @@ class JobRunner:
         if jobs.table.running:  # The stored time is that of a running job.
             return first.due if first else NEVER
         return min(first.due if first else NEVER, stored)
+
+    def _watch_for_long_job(self) -> None:
+        if self._long_job_timer is None:
+            self._long_job_timer = asyncio.get_running_loop().call_later(
+                _LONG_JOB_SECONDS, self._flag_long_job, context=Context()
+            )
+
+    def _flag_long_job(self) -> None:
+        """A job stays due while it runs, and must not pass for overdue unless others wait."""
+        instance, self._long_job_timer = self._instance, None
+        if instance.get(Jobs).table.running and not instance.closed:
+            late = instance.host.clock.now() - _LONG_JOB_SECONDS
+            if instance.due_times.next < late < self._next_due():
+                instance.host.flag("long-job", instance.id, 3 * _LONG_JOB_SECONDS)
+            self._watch_for_long_job()
 
     def _let_next_in(self) -> None:
         self._waiting = False
@@ -141,6 +162,7 @@ class JobRunner:
             job = self._due_job()
         if job:
             instance.get(Jobs).table.running.add(job.id)
+            self._watch_for_long_job()
         return job and instance.get(Jobs).table.jobs[job.id]
 
     def _due_job(self) -> Job | None:

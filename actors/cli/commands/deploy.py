@@ -52,22 +52,34 @@ def rollback(app: AppPath = Path(), env: Env = None, via: Via = None) -> None:
 def doctor(
     context: typer.Context,
     app: AppPath = Path(),
+    cluster: Annotated[
+        bool, typer.Option("--cluster", help="Check the cluster of cluster.yaml.")
+    ] = False,
     env: Env = None,
     via: Via = None,
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
-    """Check the cluster of cluster.yaml or, with --url or without that file, a running app."""
+    """Check the app that runs from this folder, or else the cluster of cluster.yaml."""
     from actors.observability.checks import Check, print_checks
     from actors.provision.build import find_folder
+    from actors.provision.local.data_folder import DataFolder
+    from actors.settings.loader import load_settings
 
     # ROOST_URL does not count, so that a cluster's nodes are checked even where it is set.
     source = context.get_parameter_source("url")
     has_url = source is not None and source.name == "COMMANDLINE"
-    names_cluster = env is not None or via is not None
+    names_cluster = cluster or env is not None or via is not None
     if has_url and names_cluster:
-        raise InvalidInput("Give either --url, or --env or --via for a cluster.")
-    if names_cluster or (not has_url and (find_folder(app) / "cluster.yaml").is_file()):
+        raise InvalidInput("Give either --url, or --cluster, --env or --via for a cluster.")
+    if not has_url and not names_cluster:
+        folder = find_folder(app)
+        if run := DataFolder(load_settings(folder).data_dir).current_run():
+            url = run["url"]
+            typer.echo(f"Checking the app that runs here, at {url}.")
+        else:
+            names_cluster = (folder / "cluster.yaml").is_file()
+    if names_cluster:
         _Head(app, env, via).run("doctor")
     else:
         print_checks(Check(**each) for each in ask(url, token, "checks"))

@@ -7,7 +7,6 @@ import time
 from pathlib import Path
 from typing import NamedTuple, get_args
 
-from actors.agent.definition.agent_definition import BUILT_IN
 from actors.errors import SetupError
 from actors.ingress.admin.storage_health import check_object_store
 from actors.observability.checks import Check
@@ -24,6 +23,7 @@ _AMPLE_DISK_BYTES = 20e9
 _OVERDUE_SECONDS = 60
 
 _MOST_NAMED = 10
+_MOST_RUNNING = 1_000_000
 _REDIS_SECONDS = 5
 
 _TROUBLES = {
@@ -31,7 +31,7 @@ _TROUBLES = {
     "stuck-send": "sends that are stuck",
     "cannot-start": "jobs that wait, because the agent cannot start",
     "damaged": "an object that is missing or damaged",
-    "overdue": "work that was due over a minute ago, and has not ended",
+    "overdue": "work that was due over a minute ago, and still waits",
 }
 
 
@@ -66,10 +66,7 @@ async def troubled_agents(
     found = {problem: await store.flagged(problem, _MOST_NAMED) for problem in get_args(Problem)}
     late = time.time() - _OVERDUE_SECONDS
     overdue = [agent for agent, when in sorted(due, key=lambda each: each[1]) if when < late]
-    # A workflow run stays due for as long as a step runs, which may rightly be hours.
-    runs = [agent for agent in overdue if agent.startswith(BUILT_IN)]
-    owners = await asyncio.gather(*map(store.owner, runs))
-    running = {run for run, owner in zip(runs, owners, strict=True) if owner}
+    running = set((await store.flagged("long-job", _MOST_RUNNING))[1] if overdue else ())
     overdue = [agent for agent in overdue if agent not in running]
     return found | {"overdue": (len(overdue), overdue[:_MOST_NAMED])}
 

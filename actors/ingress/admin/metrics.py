@@ -27,7 +27,7 @@ MEANINGS = {
     "stuck_send_agents": "Agents with sends that a receiver does not take.",
     "cannot_start_agents": "Agents whose jobs wait because they cannot start.",
     "damaged_agents": "Agents with an object that was found missing or damaged in the last hour.",
-    "overdue_agents": "Agents with work that was due over a minute ago and has not ended.",
+    "overdue_agents": "Agents with work that was due over a minute ago and still waits.",
     "troubled_agent": "Names up to ten of the agents with each of those troubles.",
     "object_store_behind_seconds": "The object store has every change that is older than this.",
     "object_store_backlog_agents": "Agents with changes that the object store does not have yet.",

@@ -313,7 +313,7 @@ class Activation:
         self._task = self._timer = None
         if instance:
             lifecycle.close(instance)
-            self._job_runner.cancel_timer()
+            self._job_runner.cancel_timers()
             del self._dispatcher, self._job_runner  # A timer may keep this object for a while.
             instance.buffer.close()
         if crashed:

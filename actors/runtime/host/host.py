@@ -24,7 +24,7 @@ from actors.settings import Settings
 from actors.storage.changes import HEAD
 from actors.storage.committer import Committer, Lease
 from actors.storage.head import ISOLATED
-from actors.storage.store import Problem, Store, StoreUnavailable
+from actors.storage.store import Flag, Store, StoreUnavailable
 
 _UNUSED_SECONDS = 30
 _OPERATOR_GRACE_SECONDS = 3
@@ -154,7 +154,7 @@ class Host:
             else:
                 activation.sleep(self.drain_seconds)
 
-    def flag(self, problem: Problem, agent: str, seconds: float) -> None:
+    def flag(self, problem: Flag, agent: str, seconds: float) -> None:
         async def store() -> None:
             with suppress(StoreUnavailable):
                 await self.store.flag(problem, agent, seconds)

@@ -23,7 +23,7 @@ from actors.storage.store import (
     Claim,
     ColdTier,
     Commit,
-    Problem,
+    Flag,
     StoreFull,
 )
 
@@ -167,11 +167,11 @@ class RedisStore:
     async def annotate(self, agent: str, field: str, value: bytes) -> None:
         await self.connection.run(_ANNOTATE, [self.keys.of_agent(agent, HEAD)], (field, value))
 
-    async def flag(self, problem: Problem, agent: str, seconds: float) -> None:
+    async def flag(self, problem: Flag, agent: str, seconds: float) -> None:
         key, now = self.keys.of_app(f"problems:{problem}"), time.time()
         await self.connection.run(_FLAG, [key], (agent, now + seconds, now))
 
-    async def flagged(self, problem: Problem, limit: int) -> tuple[int, list[str]]:
+    async def flagged(self, problem: Flag, limit: int) -> tuple[int, list[str]]:
         key, call = self.keys.of_app(f"problems:{problem}"), self.connection.call
         span = (f"({time.time()}", "+inf")
         agents = await call("ZRANGE", key, *span, "BYSCORE", "LIMIT", 0, limit)

@@ -58,6 +58,18 @@ async def test_without_a_cluster_file_or_with_a_url_it_checks_the_running_app(
     assert "Give either" in (await roost("doctor", "--url", server.url, "--env", "staging")).err
 
 
+async def test_in_a_new_project_it_checks_the_server_that_runs_there(
+    server, token, tmp_path, monkeypatch
+):
+    (tmp_path / "cluster.yaml").touch()
+    monkeypatch.setenv("ROOST_DATA_DIR", str(server.data_dir))
+
+    assert "ok       Redis answers" in (await roost("doctor", tmp_path, "--token", token)).out
+
+    (tmp_path / "cluster.yaml").unlink()
+    assert "It says where the cluster is" in (await roost("doctor", tmp_path, "--cluster")).err
+
+
 async def test_each_trouble_is_reported_with_its_agent_until_it_is_mended(server, token, admin):
     async def call(name, method, *args):
         body = {"method": method, "args": args}

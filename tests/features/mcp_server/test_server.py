@@ -1,6 +1,7 @@
 """An `McpAgent`, as the official Python client and raw HTTP see it."""
 
 import asyncio
+import contextlib
 import json
 import re
 import subprocess
@@ -35,6 +36,8 @@ from actors import (
 from actors.errors import SetupError
 from actors.features.mcp_server import events, sessions
 from actors.ingress.app import IngressApp
+from actors.ingress.mcp.response import McpResponse
+from actors.runtime.routing import unread_output
 from actors.testing import Pause, Sandbox
 from tests.support.mcp_clients import (
     ACCEPT,
@@ -510,6 +513,29 @@ async def test_a_subscriber_lets_the_agent_sleep_and_misses_nothing(roost, raw):
         await session.http.delete(session.url, headers=session.headers)
         assert [event async for event in stream] == []
     assert (first, second, third) == ("0-1", "0-2", "0-3")
+
+
+async def test_of_listeners_that_do_not_read_the_first_is_cut_off(raw, monkeypatch):
+    stalled = []
+
+    async def stall(self, event):
+        stalled.append(asyncio.current_task())
+        await asyncio.Event().wait()
+
+    monkeypatch.setattr(unread_output, "MOST_BYTES", 1)
+    async with contextlib.AsyncExitStack() as streams:
+        sessions = [await raw(user=user) for user in ("ada", "bob")]
+        for session in sessions:
+            await session.post(session.request("resources/subscribe", uri=COUNT))
+            await streams.enter_async_context(session.stream())
+        monkeypatch.setattr(McpResponse, "_send_event", stall)
+
+        for session in sessions * 2:
+            await session.call("add")
+
+        await eventually(lambda: [each.done() for each in stalled], [True, False], 10)
+        stalled[1].cancel()
+    await eventually(lambda: unread_output.UnreadOutput.total, 0)
 
 
 async def test_a_listener_with_no_session_hears_of_updates(roost):

@@ -1,19 +1,22 @@
 """The checks of `roost doctor`, and the alerts that go with them."""
 
+import asyncio
 import json
 import shutil
 import subprocess
-import time
-from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
+from actors import Agent, App
+from actors.agent.dispatch import job_runner
 from actors.ingress.admin import health
 from actors.runtime import node_environment
-from actors.storage.redis.store import RedisStore
+from actors.testing import Sandbox
+from tests.features.workflows.kit import job
 from tests.support.paths import REPO
+from tests.support.waiting import eventually
 
 GB = 10**9
 
@@ -55,13 +58,37 @@ def test_in_a_container_its_limit_counts_and_cached_files_do_not(
     assert (memory.ok, f"{75 if ok else 95} of 100 MB" in memory.text) == (ok, True)
 
 
-async def test_a_workflow_in_a_long_step_is_not_overdue_but_one_that_sleeps_is(redis_url):
-    with closing(RedisStore(redis_url, "overdue", wait_seconds=5)) as store:
-        await store.claim("roost-run/working", "host", "token", fenced=None)
-        now = time.time()
-        due = [("roost-run/working", now - 900), ("roost-run/asleep", now - 90), ("lab/a", now - 5)]
+class Slow(Agent):
+    def begin(self, *methods: str) -> None:
+        for method in methods:
+            self.queue(getattr(self, method))
 
-        assert (await health.troubled_agents(store, due))["overdue"] == (1, ["roost-run/asleep"])
+    async def hold(self) -> None:
+        await asyncio.Event().wait()
+
+    async def wait(self) -> None:
+        async with self.released():
+            await self.hold()
+
+
+async def test_work_that_runs_is_not_overdue_but_work_that_waits_is(monkeypatch):
+    monkeypatch.setattr(job_runner, "_LONG_JOB_SECONDS", 0.05)
+    workflow = job(lambda run: run.step("work", asyncio.Event().wait))
+    async with Sandbox(App([Slow], workflows=[workflow])) as roost:
+        await workflow.start()
+        await Slow.named("holds").begin("hold")
+        await Slow.named("waits").begin("wait", "wait")
+        await Slow.named("behind").begin("hold", "hold")
+        await roost.settle(0.05)
+        roost.clock.set(roost.clock.now() + 90)
+        monkeypatch.setattr(health, "time", SimpleNamespace(time=roost.clock.now))
+
+        async def overdue():
+            due = await roost.store.due(roost.clock.now())
+            assert len(due) >= 4
+            return (await health.troubled_agents(roost.store, due))["overdue"]
+
+        await eventually(overdue, (1, ["slow/behind"]), 10)
 
 
 @pytest.mark.needs("promtool")

@@ -23,6 +23,43 @@ settings = DevSettings(port={port}, redis_url=run["redis_url"], secret_key=[key]
 serve.run(serve_app.build_application(settings, "lab"), name="second", route_prefix=None)
 """
 
+LATE_KILLS = """
+import asyncio, time
+from actors.runtime import ray_private
+from actors.runtime.placement import host_control, spawner
+from actors.runtime.placement.leases import LeaseRecord
+from actors.settings import Settings
+
+@ray.remote(num_cpus=0)
+class Slow:
+    def __init__(self, *_): ...
+    def ready(self): time.sleep(600)
+
+@ray.remote(num_cpus=0)
+class Successor:
+    def ping(self): return "alive"
+
+ids, successors = [], []
+
+async def in_thread(function, *args, **kwargs):
+    if function is ray.kill and not successors:  # The name passes on just before the kill.
+        slow = ray.get_actor("handed-on")
+        ids.append(ray_private.actor_id(slow))
+        ray.kill(slow)
+        successors.append(Successor.options(name="handed-on").remote())
+        await successors[0].ping.remote()
+    return function(*args, **kwargs)
+
+async def main():
+    spawner.in_thread = in_thread
+    starter = spawner.HostSpawner(Settings(), run["app"], lambda: Slow)
+    [error] = await asyncio.gather(starter.start("handed-on", True, {}, 1), return_exceptions=True)
+    await host_control.kill(LeaseRecord(None, "handed-on", ids[0]), run["app"])
+    print(type(error).__name__, await ray.get_actor("handed-on").ping.remote())
+
+asyncio.run(main())
+"""
+
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
@@ -81,6 +118,10 @@ async def test_an_agent_gets_the_resources_it_asks_for(stack):
     granted = await (await stack.connect(Greedy, "a")).call("granted")
 
     assert granted == {"CPU": 0.5, "roost_slot": 1}
+
+
+def test_killing_a_slow_or_frozen_host_spares_the_next_holder_of_its_name(server):
+    assert server.with_ray(LATE_KILLS) == "TimeoutError alive"
 
 
 async def test_two_front_ends_make_one_agent_for_each_name(stack, server):
