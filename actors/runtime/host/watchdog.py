@@ -1,7 +1,7 @@
 """A thread that acts when the app's code blocks its host's event loop, or takes all the memory.
 
 Blocked code cannot be interrupted. So a shared host gives up its other agents, which carry on
-elsewhere, and keeps only the one that blocks. Any host exits once a turn has passed its deadline.
+elsewhere, and keeps only the one that blocks. A host with one agent exits at the deadline.
 """
 
 import asyncio
@@ -113,7 +113,8 @@ class Watchdog:
         if agent:
             deadline = host.app.class_for(agent).turn_seconds(settings)
         held = time.monotonic() - turn.lock.held_since if turn and turn.held else blocked
-        if held > deadline:
+        # While it has neighbours, it may yet reach an `await`, where it alone can be cancelled.
+        if held > deadline and (host.only or self.has_evacuated):
             self._pass_deadline(agent, turn, deadline, frame)
         is_flag_due = time.monotonic() - self._flagged_at > FLAG_SECONDS / 2
         if agent and is_stuck(held, deadline) and is_flag_due:

@@ -77,6 +77,12 @@ class Unruly(Agent[Count]):
         return self.add()
 
     @rpc
+    async def block_across_the_deadline(self) -> None:
+        await asyncio.sleep(self.turn_seconds - 0.4)
+        time.sleep(1.1)
+        await self.hang()
+
+    @rpc
     def crash(self) -> None:
         os._exit(1)
 

@@ -65,6 +65,15 @@ async def test_a_turn_that_spins_past_its_deadline_fails_and_runs_once(server, k
     assert "in spin" in server.output()
 
 
+async def test_a_brief_block_at_the_deadline_does_not_end_a_shared_host(server):
+    async with connect(server.url, "crowded-hasty", "plodder") as client:
+        pid = await client.call("pid")
+
+        with pytest.raises(CallFailed, match="turn_seconds"):
+            await client.call("block_across_the_deadline")
+        assert await client.call("pid") == pid
+
+
 async def test_a_job_that_spins_fails_at_its_crash_limit(server):
     async with connect(server.url, "hasty", "job") as client:
         await client.call("later", "spin")
