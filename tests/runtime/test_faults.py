@@ -126,7 +126,7 @@ async def test_a_former_owners_write_is_refused(stack, server):
     assert await lab.call("add", 2) == 42
 
 
-async def test_a_job_that_kills_its_process_fails_alone(stack, tmp_path):
+async def test_a_job_that_kills_its_process_fails_alone(stack, tmp_path, request):
     lab = await stack.connect(Lab, "poisoned")
 
     await lab.call("enqueue_death", str(tmp_path / "deaths"))
@@ -137,7 +137,8 @@ async def test_a_job_that_kills_its_process_fails_alone(stack, tmp_path):
         "die",
         "The agent's process died 3 times while running this.",
     )
-    assert await lines_in(tmp_path / "deaths")() == 3
+    tries = {"own": 3, "shared": 4}[request.node.callspec.params["server"]]
+    assert await lines_in(tmp_path / "deaths")() == tries
 
 
 async def test_a_call_that_kills_its_process_fails_alone(stack, tmp_path):

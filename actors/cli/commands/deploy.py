@@ -3,6 +3,7 @@
 import re
 import shlex
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -73,8 +74,10 @@ def doctor(
     if has_url and names_cluster:
         raise InvalidInput("Give either --url, or --cluster, --env or --via for a cluster.")
     if not has_url and not names_cluster:
-        folder = find_folder(app)
-        if run := DataFolder(load_settings(folder).data_dir).current_run():
+        folder, run = find_folder(app), None
+        with suppress(SetupError):  # A cluster can be checked while the settings here are wrong.
+            run = DataFolder(load_settings(folder).data_dir).current_run()
+        if run:
             url = run["url"]
             typer.echo(f"Checking the app that runs here, at {url}.")
         else:
