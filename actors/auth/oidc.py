@@ -148,5 +148,11 @@ def _access_token_claims(provider: _Provider, access_token: str) -> Claims:
 def _filled_in(claims: Claims, more: Claims) -> Claims:
     """Add the claims that are missing. One address's being verified says nothing of another."""
     if claims.get("email", more.get("email")) != more.get("email"):
-        more = {name: more[name] for name in more.keys() - {"email_verified", "xms_edov"}}
+        more = _without_verification(more)
+    if "email" not in claims and "email" in more:
+        claims = _without_verification(claims)
     return more | claims
+
+
+def _without_verification(claims: Claims) -> Claims:
+    return {name: claims[name] for name in claims.keys() - {"email_verified", "xms_edov"}}

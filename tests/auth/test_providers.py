@@ -1,6 +1,7 @@
 """Sign-in with each well-known provider, against mocks of their documented behaviour."""
 
 import pytest
+from aiohttp import web
 
 from actors import JWT, OIDC, App, GitHub, User
 from actors.errors import SetupError
@@ -176,6 +177,14 @@ async def test_one_address_being_verified_says_nothing_of_another(app_for):
     roost = await app_for(okta := providers.Okta(), user_id="email")
     assert (await roost.sign_in())["id"] == "ada@example.com"
     okta.user["email"] = "bo@example.com"
+    assert "has not verified" in await roost.sign_in()
+
+
+async def test_a_verification_with_no_address_says_nothing_of_the_profiles(app_for):
+    roost = await app_for(keycloak := providers.Keycloak(), user_id="email")
+    keycloak.user = {"sub": "1", "email_verified": True}
+    profile = {"sub": "1", "email": "bo@example.com", "email_verified": False}
+    keycloak.userinfo = lambda token: web.json_response(profile)
     assert "has not verified" in await roost.sign_in()
 
 
