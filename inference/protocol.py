@@ -102,6 +102,8 @@ class Engine:
 
     translates = False
     """Whether it rewrites requests for another API. It then reads and writes the states itself."""
+    loads = True
+    """Whether `load` has anything to do."""
 
     async def load(self) -> None:
         """Wait until the model can answer. This may download it."""

@@ -16,6 +16,8 @@ _ASKS_FOR_NEW_NAME = re.compile(r"max_completion_tokens\W* instead")
 
 
 class OpenAIEngine(Engine):
+    loads = False
+
     def __init__(self, upstream: Upstream, model: str, *, at_openai: bool = False) -> None:
         self._at_openai = at_openai
         self._renames_max_tokens = at_openai

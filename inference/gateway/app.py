@@ -8,13 +8,12 @@ from typing import Any
 
 import aiohttp
 import msgspec
-from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from inference.engines.factory import make_engine
 from inference.errors import ModelError, bad_request, not_running
 from inference.gateway.admin import admin_router
-from inference.gateway.asgi import Disconnected, ResponseWriter, read_body
+from inference.gateway.asgi import Disconnected, ResponseWriter, read_body, read_headers
 from inference.gateway.backends import Backend, make_backend, make_slots
 from inference.gateway.cache import AnswerCache
 from inference.gateway.call import ModelCall, Services
@@ -123,7 +122,7 @@ class Gateway:
     async def _answer(
         self, route: str, scope: Scope, receive: Receive, response: ResponseWriter
     ) -> EngineAnswer:
-        headers = Headers(scope=scope)
+        headers = read_headers(scope)
         caller = await self._keys.identify(headers)
         if scope["method"] == "GET" and route.partition("/")[0] == "models":
             return self._describe(caller, route.partition("/")[2])
@@ -145,7 +144,7 @@ class Gateway:
         return await self._while_connected(call, receive, headers)
 
     async def _while_connected(
-        self, call: ModelCall, receive: Receive, headers: Headers
+        self, call: ModelCall, receive: Receive, headers: dict[str, str]
     ) -> EngineAnswer:
         work = asyncio.create_task(call.run(fresh="no-cache" in headers.get("cache-control", "")))
         self._calls.add(work)

@@ -1,7 +1,7 @@
 """Reads a request's body and writes the response, using ASGI directly for speed."""
 
 import msgspec
-from starlette.types import Receive, Send
+from starlette.types import Receive, Scope, Send
 
 from inference.errors import ModelError
 from inference.gateway.formats.base import Format
@@ -11,6 +11,12 @@ from inference.sse import EVENT_STREAM, encode_events
 
 class Disconnected(Exception):
     """The caller has disconnected, so there is nobody to answer."""
+
+
+def read_headers(scope: Scope) -> dict[str, str]:
+    """By their names in lower case. If one is repeated, the first counts."""
+    pairs = reversed(scope["headers"])
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in pairs}
 
 
 async def read_body(receive: Receive, declared: str, limit: int) -> bytes:

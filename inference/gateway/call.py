@@ -182,7 +182,8 @@ class ModelCall:
         )
         usage, asked, holder = Usage(), None, holder_of(self._caller)
         try:
-            await backend.once_loaded(engine.load())
+            if engine.loads:
+                await backend.once_loaded(engine.load())
             await backend.slots.acquire(holder, backend.settings.timeout)
             try:
                 asked = time.monotonic()

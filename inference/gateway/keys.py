@@ -7,7 +7,6 @@ import time
 from urllib.parse import unquote
 
 import msgspec
-from starlette.datastructures import Headers
 
 from inference.errors import ModelError, unavailable
 from inference.gateway.records import ApiCaller
@@ -47,7 +46,7 @@ class ApiKeys:
         self._required = required
         self._trusted: dict[str, tuple[float, ApiCaller]] = {}
 
-    async def identify(self, headers: Headers) -> ApiCaller:
+    async def identify(self, headers: dict[str, str]) -> ApiCaller:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         token = token or headers.get("x-api-key", "").strip()  # Anthropic's clients may use this.

@@ -74,7 +74,7 @@ STREAMING_ROUTES = (CHAT, "completions")
 
 
 async def parse(
-    route: str, headers: Headers, data: bytes, key: str, format: Format | None
+    route: str, headers: dict[str, str], data: bytes, key: str, format: Format | None
 ) -> EngineRequest:
     """With a `format`, the request is in that one, and becomes a chat request."""
     upload, translated_from = None, None
@@ -113,16 +113,16 @@ def _fill_empty_arguments(message: Json) -> None:
                 function["arguments"] = "{}"
 
 
-def _expect_type(headers: Headers, expected: str) -> None:
+def _expect_type(headers: dict[str, str], expected: str) -> None:
     if headers.get("content-type", "").partition(";")[0].strip().lower() != expected:
         raise ModelError(f"Send this as {expected}.", status=415, code="invalid_request")
 
 
-async def _parse_form(headers: Headers, data: bytes) -> tuple[Json, Upload]:
+async def _parse_form(headers: dict[str, str], data: bytes) -> tuple[Json, Upload]:
     async def chunks() -> AsyncGenerator[bytes, None]:
         yield data
 
-    form = await MultiPartParser(headers, chunks(), max_files=1, max_fields=64).parse()
+    form = await MultiPartParser(Headers(headers), chunks(), max_files=1, max_fields=64).parse()
     try:
         file = form.get("file")
         if not isinstance(file, UploadFile):
