@@ -75,7 +75,10 @@ class _PublicFiles(StaticFiles):
     async def get_response(self, path: str, scope: Scope) -> Response:
         if any(part.startswith(".") and part != ".well-known" for part in Path(path).parts):
             raise HTTPException(404)
-        return await super().get_response(path, scope)
+        response = await super().get_response(path, scope)
+        # Otherwise a browser guesses how long a file stays fresh, and shows an old build.
+        response.headers["cache-control"] = "no-cache"
+        return response
 
 
 async def _body_error(request: Request, error: Exception) -> Response:
