@@ -17,6 +17,7 @@ from actors.client.feed import Feed
 from actors.client.frames import encode
 from actors.client.reply import Reply
 from actors.errors import CallFailed, InvalidInput, NotFound, OutcomeUnknown
+from actors.protocol import retries
 from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_tool, text_of, tool_name
 
 File = str | Path | Part
@@ -128,6 +129,12 @@ class Chat:
         if not messages:
             raise NotFound("There is no user message to answer again.")
         return self._request(messages, "regenerate-message")
+
+    def retry(self) -> Reply:
+        """Go on from a reply that failed, was stopped or said nothing. This deletes nothing."""
+        if (reply := retries.reply_to_retry(reversed(self.messages))) is None:
+            raise NotFound("No reply since the last user message is unfinished.")
+        return self._request([reply], retries.TRIGGER, rewinds=False)
 
     def approve(self, call_id: str) -> Reply:
         """Let the call run. The reply goes on once every call in it has its answer."""

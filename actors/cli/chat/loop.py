@@ -15,6 +15,7 @@ from actors.cli.output import note
 from actors.client import Chat, Reply, SocketClosed, ToolCall
 from actors.errors import RoostError
 from actors.observability.terminal import printable
+from actors.protocol.retries import reply_to_retry
 
 _FRAME_SECONDS = 0.04
 _DECISIONS = ("y", "yes", "n", "no")
@@ -61,7 +62,8 @@ class ChatLoop:
             elif self._keyboard and word == "/clear":
                 await chat.clear()
             elif self._keyboard and word == "/retry":
-                await self._watch(chat.regenerate())
+                unfinished = reply_to_retry(reversed(chat.messages))
+                await self._watch(chat.retry() if unfinished else chat.regenerate())
             elif word:
                 await self._watch(chat.send(line))
         except SocketClosed:

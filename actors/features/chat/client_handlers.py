@@ -14,6 +14,7 @@ from actors.features.chat.conversation import Conversation
 from actors.features.chat.early_stop import CANCEL_FRAME, CLEAR_FRAME
 from actors.features.chat.store.pending_calls import MOST_RESULT_BYTES, call_in
 from actors.features.chat.store.request_queue import ChatRequest
+from actors.protocol import retries
 from actors.protocol.ui_messages import UIMessage
 
 if TYPE_CHECKING:
@@ -48,6 +49,11 @@ def _on_write(frame_type: str) -> Callable[[_Handler], Callable[..., Any]]:
         return on_frame(frame_type, readonly=True)(guarded)
 
     return decorate
+
+
+def _never_began(reply: UIMessage | None) -> bool:
+    """Whether this message only marks a reply that failed or was stopped before its first chunk."""
+    return reply is not None and not reply["parts"] and retries.is_unfinished(reply)
 
 
 class ClientHandlers:
@@ -100,23 +106,26 @@ class ClientHandlers:
         stored, prompt = chat.history.find(last.id), None
         queued = any(last.id in (each.prompt_id, each.reply_id) for each in queue)
         request.rewinds = stored is not None
-        wanted = True
+        wanted, regenerates = True, asked.trigger == "regenerate-message"
+        # After an error, the AI SDK's `sendMessage()` sends the client's list again as it is.
+        if asked.trigger == retries.TRIGGER or (_never_began(stored) and not regenerates):
+            self._retry(connection, last.id, asked)
+            return
         if stored is None or stored["role"] == "user":
             prompt = wire.read_user_message(asked.last, chat.agent.max_message_bytes)
             if stored is None:
                 wanted = not queued
             else:
-                unanswered = chat.history.is_last(last.id) and not queued
-                wanted = asked.regenerates or unanswered or stored["parts"] != prompt["parts"]
-        elif not asked.regenerates:
+                unanswered = not queued and self._is_unanswered(last.id)
+                wanted = regenerates or unanswered or stored["parts"] != prompt["parts"]
+        elif not regenerates:
             # A client without `autoContinue` resends the reply to have it continued.
             request = ChatRequest("resume", asked.origin, asked.id, reply_id=last.id)
             request.from_client = True
         if wanted:
             chat.submit(request, prompt)
         else:
-            chat.clients.show(connection)
-            connection.send(wire.response(asked.id, done=True, outcome="skipped"))
+            self._skip(connection, asked.id)
 
     @_on_write("cf_agent_chat_messages")
     def set_messages(self, connection: Connection, data: bytes) -> None:
@@ -198,6 +207,24 @@ class ClientHandlers:
             raise UserError("The history can only be read here.", status=405)
         body = self._page(request.query_params.get("before"), request.query_params.get("limit"))
         return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
+
+    def _retry(self, connection: Connection, reply_id: str, asked: wire.ReplyRequest) -> None:
+        chat = self.conversation
+        if not chat.retry(
+            reply_id, ChatRequest("answer", asked.origin, asked.id, from_client=True)
+        ):
+            self._skip(connection, asked.id)
+        elif asked.trigger == retries.TRIGGER and (stream := chat.stream()):
+            stream.offer(connection)  # So `useAgentChat` can show and stop it before any text.
+
+    def _is_unanswered(self, prompt_id: str) -> bool:
+        history = self.conversation.history
+        reply = history.after(prompt_id)
+        return reply is None or (_never_began(reply) and history.is_last(reply["id"]))
+
+    def _skip(self, connection: Connection, request_id: str) -> None:
+        self.conversation.clients.show(connection)
+        connection.send(wire.response(request_id, done=True, outcome="skipped"))
 
     def _page(self, before: str | None, limit: str | None) -> bytes:
         chat = self.conversation

@@ -18,7 +18,7 @@ from actors.agent.jobs.api import FEATURE_PREFIX, Jobs
 from actors.agent.messaging import on_destroy
 from actors.agent.messaging.outbox import Outbox
 from actors.agent.turns.turn import Turn
-from actors.errors import NotFound
+from actors.errors import InvalidInput, NotFound
 from actors.features.chat import crashes
 from actors.features.chat.clients import wire
 from actors.features.chat.clients.stream import ReplyStream
@@ -29,7 +29,8 @@ from actors.features.chat.store.context_window import ContextWindow
 from actors.features.chat.store.history import History
 from actors.features.chat.store.pending_calls import PendingCalls, call_in, end_call, open_calls
 from actors.features.chat.store.request_queue import ChatRequest, Origin, RequestQueue, new_id
-from actors.protocol.messages import Arguments
+from actors.protocol.messages import Arguments, Failure
+from actors.protocol.retries import RETRIED_BY, is_unfinished, reply_to_retry
 from actors.protocol.ui_messages import UIMessage, is_tool
 
 MESSAGES_PART = "messages"
@@ -93,6 +94,27 @@ class Conversation:
             self.requests.add(request, prompt)
             self._start_next()
         self._ensure_job()
+
+    def retry(self, reply_id: str, request: ChatRequest) -> bool:
+        """Start a new reply that goes on from an unfinished one. False if that was done already.
+
+        The old reply stays, and so do the messages after it. Clients can stream only into their
+        last message, which the old reply may no longer be.
+        """
+        if (old := self.history.find(reply_id)) is None:
+            raise NotFound(f"This chat has no message {reply_id!r:.100}.")
+        if is_unfinished(old) and RETRIED_BY in old["metadata"]:
+            return False
+        if self.requests.first():
+            raise InvalidInput("Another reply is being written. Try again once it has ended.")
+        if reply_to_retry(self.history.newest_first()) != old:
+            raise InvalidInput("Only the newest reply that did not finish can be tried again.")
+        prompts = (each["id"] for each in self.history.newest_first() if each["role"] == "user")
+        old["metadata"][RETRIED_BY] = request.reply_id
+        self.history.put(old)
+        prompt_id = None if "follows" in old["metadata"] else next(prompts, None)
+        self.submit(replace(request, prompt_id=prompt_id))
+        return True
 
     def answer(self, call_id: str, answer: dict[str, Any], resume: bool) -> None:
         """Give a pending call its answer. With `resume`, continue its reply if that is possible."""
@@ -176,7 +198,7 @@ class Conversation:
         if by:
             self.clients.show(by)
 
-    def finish(self, outcome: Outcome, error: str | None = None) -> None:
+    def finish(self, outcome: Outcome, failure: Failure | None = None) -> None:
         """End the running request, and store as much of its reply as has been written."""
         request, stream = self.requests.first(), self.stream()
         assert request and stream
@@ -184,9 +206,13 @@ class Conversation:
         self._stop_sub_agents()
         stream.replay_to_all_offered()
         message = self._end_message(stream.builder.message, outcome, request.started_calls)
-        if error:
-            message["metadata"]["error"] = error
-        if stream.has_message:
+        error = None
+        if failure:
+            error = failure.message or "The reply failed."
+            message["metadata"] |= {"error": error, "errorCode": failure.code}
+        # An `on_chat` that adds nothing has chosen to stay silent.
+        is_kept = stream.has_message or outcome != "completed"
+        if is_kept:
             self.history.put(message)
         follower = None
         if request.tools_only and outcome == "completed" and not open_calls(message):
@@ -194,7 +220,9 @@ class Conversation:
         self.requests.replace(request.id, follower)
         self.clients.show_stored()
         self.clients.end(request, outcome, error, stream.continues)
-        if stream.has_message:
+        if is_kept:
+            if is_unfinished(message):  # At the final frame, clients drop a reply that is empty.
+                self.clients.show_stored()
             # Before the final frame, clients keep their streamed copy and ignore the server's.
             self.clients.update(message)
         self._start_next()
@@ -214,7 +242,7 @@ class Conversation:
         if request := crashes.after_interruption(self.instance, old, in_tool):
             self.restart(request)
         else:
-            self.finish("error", str(CrashLoop(old.crashes + 1)))
+            self.finish("error", self.instance.report(CrashLoop(old.crashes + 1), "chat"))
         self._ensure_job()
 
     def restart(self, old: ChatRequest) -> None:

@@ -16,6 +16,8 @@ from actors.features.chat.conversation import Conversation
 from actors.features.chat.recorder import Recorder, current_recorder
 from actors.features.chat.reply import Reply
 from actors.observability import tracing
+from actors.protocol.messages import Failure
+from actors.protocol.retries import RETRIED_BY
 from actors.protocol.ui_messages import text_of
 from actors.storage.store import StoreUnavailable
 
@@ -54,7 +56,7 @@ async def write_replies(chat: Conversation, on_chat: Callable[[Reply], Any]) -> 
 
 
 async def _finish(
-    chat: Conversation, stream: ReplyStream, outcome: Outcome, error: str | None
+    chat: Conversation, stream: ReplyStream, outcome: Outcome, error: Failure | None
 ) -> None:
     """A hook that fails must not keep the reply from ending, so then it ends without that hook.
 
@@ -95,6 +97,9 @@ async def reply_text(chat: Conversation, prompt_id: str) -> str:
     await wait_until(chat, lambda: all(each.prompt_id != prompt_id for each in chat.requests.all()))
     reply = chat.history.after(prompt_id) or {}
     metadata = reply.get("metadata", {}) if reply.get("role") == "assistant" else {}
+    while RETRIED_BY in metadata:
+        reply = chat.history.find(metadata[RETRIED_BY]) or {}
+        metadata = reply.get("metadata", {})
     match metadata.get("status"):
         case "completed":
             return text_of(reply)
@@ -102,12 +107,13 @@ async def reply_text(chat: Conversation, prompt_id: str) -> str:
             raise CallFailed(f"{chat.instance.id} is waiting for an approval or for a client.")
         case "stopped":
             raise CallFailed(f"The reply of {chat.instance.id} was stopped.")
-    error = metadata.get("error") or chat.clients.error_of(prompt_id)
-    raise CallFailed(error or f"{chat.instance.id} gave no reply.")
+    raise CallFailed(metadata.get("error") or f"{chat.instance.id} gave no reply.")
 
 
-async def _write(recorder: Recorder, reply: Reply, on_chat: Callable[[Reply], Any]) -> str | None:
-    """Run `on_chat`. If it fails, return the error message for clients."""
+async def _write(
+    recorder: Recorder, reply: Reply, on_chat: Callable[[Reply], Any]
+) -> Failure | None:
+    """Run `on_chat`. If it fails, return what clients may see of the error."""
     current_recorder.set(recorder)
     instance = recorder.chat.instance
     agent, about = instance.id, {"roost.message": reply.id}
@@ -119,7 +125,7 @@ async def _write(recorder: Recorder, reply: Reply, on_chat: Callable[[Reply], An
     except Exception as error:
         while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
-        return instance.report(error, "chat").message or "The reply failed."
+        return instance.report(error, "chat")
     recorder.end_text()
     if recorder.stream.has_message:
         reason = reply.message.get("metadata", {}).get("finishReason", "stop")

@@ -166,10 +166,10 @@ async def test_the_handler_raises(room, model, server):
     model.will("Fine.")
     one, two = await room.open(), await room.open()
     await one.ask("raise after 0")
-    await room.agreed(["raise after 0"], one, two)
+    await room.agreed(["raise after 0", ""], one, two)
     view = await one.ask("raise after 3")
-    expected = ["raise after 0", "raise after 3", "chunk0 chunk1 chunk2 "]
-    assert status_of((await room.agreed(expected, one, two))[2]) == "failed"
+    expected = ["raise after 0", "", "raise after 3", "chunk0 chunk1 chunk2 "]
+    assert status_of((await room.agreed(expected, one, two))[3]) == "failed"
     frames = await one.frames()
     failures = [frame for frame in frames if frame.get("error")]
     assert [(each["done"], each["body"]) for each in failures] == [(True, e) for e in view.errors]

@@ -158,7 +158,7 @@ async def test_a_model_that_fails_ends_the_reply_and_not_the_chat(roost, open_ch
             await chat.send("a")
     await chat.send("b")
     await chat.send("c")
-    assert texts(chat.messages) == ["a", "a", "Half", "b", "", "c", "Fine."]
+    assert texts(chat.messages) == ["a", "", "a", "Half", "b", "", "c", "Fine."]
     roles = [message["role"] for message in roost.model.requests[-1].messages]
     assert roles == ["system", "user", "assistant", "user"]
 

@@ -8,6 +8,7 @@ from actors.agent.connection import Connection
 from actors.agent.instance import Instance
 from actors.features.chat.clients import wire
 from actors.features.chat.store.request_queue import ChatRequest
+from actors.protocol.messages import Failure
 from actors.protocol.ui_messages import Chunk, MessageBuilder, UIMessage
 
 _RESPONSE = '{"type":"cf_agent_use_chat_response","id":%s,"done":false%s'
@@ -25,7 +26,7 @@ class ReplyStream:
         """Whether clients get the changed message as a whole, in place of chunks."""
         self.continues = base is not None and not self.silent
         self.builder = MessageBuilder(base or {"id": request.reply_id})
-        self.task: asyncio.Task[str | None] | None = None
+        self.task: asyncio.Task[Failure | None] | None = None
         self.ended = False
         self.interrupted = False
         """Whether its task has been cancelled for a stop that has yet to get its turn."""
@@ -51,7 +52,7 @@ class ReplyStream:
         self.builder.add(chunk)
         if self.silent:
             return
-        # The start waits for the first chunk, so that an early failure shows no empty message.
+        # The start waits for the first chunk, so that a silent `on_chat` shows no message.
         if not self._bodies:
             listeners = self._instance.connections.all()
             self.followers.update(each.id for each in listeners if each not in self._muted)

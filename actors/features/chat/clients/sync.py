@@ -135,8 +135,5 @@ class ClientSync(Participant):
                 self._broadcast(final.frame(id))
         self.recovered()
 
-    def error_of(self, prompt_id: str) -> str | None:
-        return next((f.error for f in self._final_frames() if f.prompt_id == prompt_id), None)
-
     def _final_frames(self) -> list[_FinalFrame]:
         return msgspec.json.decode(self._records.get(_FIELD) or b"[]", type=list[_FinalFrame])

@@ -31,7 +31,7 @@ class _RequestFrame(Struct):
 
 class _Body(Struct, rename="camel"):
     messages: Annotated[list[Raw], Meta(min_length=1)]
-    trigger: Literal["submit-message", "regenerate-message"] = "submit-message"
+    trigger: Literal["submit-message", "regenerate-message", "retry-message"] = "submit-message"
     client_tools: list[ClientTool] | None = None
 
 
@@ -61,7 +61,7 @@ class ReplyRequest(NamedTuple):
     id: str
     last: Raw
     """The last message of the client's list. The server uses its own history for the rest."""
-    regenerates: bool
+    trigger: str
     origin: Origin
 
 
@@ -123,7 +123,7 @@ def read_request(data: bytes, user: User | None) -> ReplyRequest:
         if not TOOL_NAME.fullmatch(tool.name):
             raise InvalidInput(f"{tool.name!r:.80} is not a name that a tool may have.")
     origin = Origin(user, own, body.client_tools or [])
-    return ReplyRequest(frame.id, body.messages[-1], body.trigger == "regenerate-message", origin)
+    return ReplyRequest(frame.id, body.messages[-1], body.trigger, origin)
 
 
 def read_user_message(data: bytes | Raw, most_bytes: int) -> UIMessage:

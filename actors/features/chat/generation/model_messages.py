@@ -24,6 +24,7 @@ from actors.features.ai.content import file_part, is_text_file
 from actors.features.chat.clients.wire import file_bytes
 from actors.features.chat.store.context_window import weight
 from actors.features.tool_results import ResultFile
+from actors.protocol.retries import RETRIED_BY
 from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_tool, tool_name
 from inference.chat_format import STATE
 
@@ -44,11 +45,9 @@ class Rendering:
     """`room` is in bytes. Messages that outweigh it lose the middle of their longest texts."""
 
     def __init__(self, history: Sequence[UIMessage], reply: UIMessage, room: int) -> None:
-        # What `on_chat` wrote after the last call would read as a finished answer.
-        parts = list(reply["parts"])
-        while parts and not (is_tool(parts[-1]) or _call_behind(parts[-1])):
-            parts.pop()
-        messages = [*history, reply | {"parts": parts}]
+        earlier = _without_messages_between_tries(history, reply)
+        messages = [_up_to_last_call(each) if _retried_by(each) else each for each in earlier]
+        messages.append(_up_to_last_call(reply))
         self.size = sum(map(weight, messages))
         self._messages = messages
         self._longest: int | None = None
@@ -123,6 +122,31 @@ class Rendering:
         return (
             data[:half].decode(errors="ignore") + _LEFT_OUT + data[-half:].decode(errors="ignore")
         )
+
+
+def _retried_by(message: UIMessage) -> str | None:
+    return message.get("metadata", {}).get(RETRIED_BY) if message["role"] == "assistant" else None
+
+
+def _up_to_last_call(reply: UIMessage) -> UIMessage:
+    """What an unfinished reply has after its last call would read as a finished answer."""
+    parts = list(reply["parts"])
+    while parts and not (is_tool(parts[-1]) or _call_behind(parts[-1])):
+        parts.pop()
+    return reply | {"parts": parts}
+
+
+def _without_messages_between_tries(
+    history: Sequence[UIMessage], reply: UIMessage
+) -> list[UIMessage]:
+    """A retry goes on where its first try ended. A reminder since would read as the answer."""
+    tries: list[UIMessage] = []
+    end, later = len(history), reply
+    for position in reversed(range(len(history))):
+        if _retried_by(history[position]) == later["id"]:
+            end, later = position, history[position]
+            tries.append(later)
+    return [*history[:end], *reversed(tries)]
 
 
 def response_of(parts: list[Any], state: str | None, images: list[str]) -> ModelResponse:

@@ -89,6 +89,9 @@ class History:
             values = self._records.get_many([f"at:{position}" for position in positions])
             yield from zip(positions, filter(None, values), strict=True)
 
+    def newest_first(self) -> Iterator[UIMessage]:
+        return (decode(data) for _, data in self.backwards(len(self)))
+
     def page(self, end: int, limit: int, most_bytes: float = float("inf")) -> list[bytes]:
         """The newest messages before `end`, oldest first. The newest may exceed `most_bytes`."""
         found: list[bytes] = []
