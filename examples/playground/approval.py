@@ -34,3 +34,6 @@ class Approval(Killable[Claims]):
 
     def on_workflow_complete(self, run: RunInfo, output: str) -> None:
         self.state.claims[run.id].status = output
+
+    def on_workflow_error(self, run: RunInfo, error: str) -> None:
+        self.state.claims[run.id].status = run.state

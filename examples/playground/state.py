@@ -10,8 +10,13 @@ class Board(BaseModel):
 
 
 class State(Killable[Board]):
-    client_writes = True
+    # Each method changes one field. With `client_writes = True` a page could use `setState`, but
+    # that replaces the whole state, and so undoes what another tab has changed in the meantime.
 
     @rpc
     def increment(self, by: int = 1) -> None:
         self.state.count += by
+
+    @rpc
+    def set_note(self, note: str) -> None:
+        self.state.note = note

@@ -5,6 +5,7 @@ With `--sign-in`, a customer and a manager sign in with ALICE_KEY and MIA_KEY fr
 """
 
 import re
+import textwrap
 
 from fastapi import Request
 from pydantic import BaseModel
@@ -30,6 +31,8 @@ from actors import (
 class Tickets(BaseModel):
     statuses: dict[str, str] = {}
     """By ticket id. Each of the customer's tabs sees it change."""
+    subjects: dict[str, str] = {}
+    """The first words of each ticket, by its id."""
 
 
 class Support(ChatAgent[Tickets]):
@@ -62,21 +65,26 @@ class Support(ChatAgent[Tickets]):
     @tool(approval=True)
     def create_ticket(self, text: str) -> str:
         """Open a support ticket that describes the customer's problem."""
-        self.start_workflow(HandleTicket, self.name, text)
+        id = self.start_workflow(HandleTicket, self.name, text)
+        self.state.subjects[id] = textwrap.shorten(text, 60, placeholder="…")
         return "The ticket is open. Updates will appear in this chat."
 
     def on_workflow_progress(self, run: RunInfo, progress: dict[str, str]) -> None:
         self.state.statuses[run.id] = progress["status"]
         if progress["status"] == "waiting for a manager":
-            self.say("Your ticket has high priority, and is waiting for a manager.")
+            self.tell(run, "Your ticket has high priority, and is waiting for a manager.")
 
     def on_workflow_complete(self, run: RunInfo, output: str) -> None:
-        self.say(output)
+        self.tell(run, output)
 
     def on_workflow_error(self, run: RunInfo, error: str) -> None:
         self.state.statuses[run.id] = run.state
         self.send(shop.set_status, run.id, run.state)
-        self.say("We could not process your ticket. Please open another.")
+        self.tell(run, "We could not process your ticket. Please open another.")
+
+    def tell(self, ticket: RunInfo, news: str) -> None:
+        subject = self.state.subjects.get(ticket.id)
+        self.say(f"About your ticket “{subject}”\n\n{news}" if subject else news)
 
 
 app = App(

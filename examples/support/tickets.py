@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import BaseModel
 from shop import shop
 
-from actors import Retry, Role, StepFailed, Workflow
+from actors import Decision, Retry, Role, StepFailed, Workflow
 
 
 class Triage(BaseModel):
@@ -25,32 +25,35 @@ class HandleTicket(Workflow):
         await self.step("open", shop.open_ticket, self.id, customer, text)
         await self.progress({"status": "open"})
         triage = await self.step("classify", self.classify, text, retry=Retry(attempts=5))
+        news = "Your ticket has gone to our support team, who will write to you."
         if triage.priority == "high":
             await self.move_to("waiting for a manager")
-            if refusal := await self.ask_manager(text):
+            decision = await self.ask_manager(text)
+            if decision is not None and not decision.approved:
                 await self.move_to("declined")
-                return f"A manager has declined your ticket. {refusal}"
+                return f"A manager has declined your ticket. {decision.reason}".strip()
+            if decision is not None:
+                news = f"{news} A manager has approved it. {decision.reason}".strip()
         else:
             await self.move_to("looking for an answer")
             if reply := await self.try_to_resolve(text):
                 await self.move_to("resolved")
                 return reply
         await self.move_to("escalated")
-        return "Your ticket has gone to our support team, who will write to you."
+        return news
 
     async def move_to(self, status: str) -> None:
         await self.step(f"mark as {status}", shop.set_status, self.id, status)
         await self.progress({"status": status})
 
-    async def ask_manager(self, text: str) -> str | None:
-        """The reason, if they decline. A ticket that no manager looks at goes ahead."""
+    async def ask_manager(self, text: str) -> Decision | None:
+        """None if no manager looks at the ticket, which then goes ahead."""
         try:
-            decision = await self.approval(
+            return await self.approval(
                 "escalate", by=Role("manager"), details={"text": text}, timeout=timedelta(days=30)
             )
         except TimeoutError:
             return None
-        return None if decision.approved else decision.reason or "They gave no reason."
 
     async def try_to_resolve(self, text: str) -> str | None:
         try:

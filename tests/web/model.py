@@ -25,6 +25,8 @@ CALLS = {
     "Where is order (\\d+)": ("lookup_order", "order_id"),
     "(.*) Open a ticket": ("create_ticket", "text"),
     "Note: (.*)": ("add_note", "text"),
+    "Delete my notes": ("delete_notes", None),
+    "Book a table": ("book", None),
     "Refund (.*)": ("refund", "item"),
 }
 SAYINGS = {
@@ -40,7 +42,11 @@ SAYINGS = {
 
 
 class Model:
-    """Its "Tell a story" stops half-way until `go_on` is set, and "Fail" does until `mended`."""
+    """Its "Tell a story" stops half-way until `go_on` is set.
+
+    Until it is `mended`, it fails at "Fail" and after a tool's result about Lima, is silent at
+    "Think hard", and gives an empty answer to "Say nothing".
+    """
 
     def __init__(self):
         self.go_on = threading.Event()
@@ -64,6 +70,13 @@ class Model:
             text = " ".join(part.get("text", "[a picture]") for part in text)
         if "response_format" in body:
             return await mock.says('{"priority": "high"}')(request)
+        if "Lima" in text and last["role"] == "tool" and not self.mended:
+            return await mock.failure(500, "The model is on fire")(request)
+        if text == "Say nothing" and not self.mended:
+            return await mock.says("")(request)
+        if text == "Think hard" and not self.mended:
+            while not self.mended:
+                await asyncio.sleep(0.02)
         if last["role"] == "tool":
             return await mock.says("The tool says: ", text)(request)
         if text.endswith("Fail") and not self.mended:

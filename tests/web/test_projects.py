@@ -24,6 +24,24 @@ from web import toolchain
 
 pytestmark = pytest.mark.slow
 
+BOOKING = """
+    @tool
+    async def book(self, context: McpContext) -> str:
+        fields = {
+            "guests": {"type": "integer", "minimum": 1},
+            "meal": {"type": "string", "enum": ["lunch", "dinner"]},
+            "outside": {"type": "boolean"},
+            "extras": {"type": "array", "items": {"type": "string", "enum": ["cake", "wine"]}},
+            "wishes": {"type": "string"},
+        }
+        form = {"type": "object", "properties": fields, "required": ["guests"]}
+        return str(await context.elicit("What shall I book?", form))
+
+"""
+CLICK_FORTY_TIMES = (
+    "(add) => { for (let n = 0; n < 40; n++) setTimeout(() => add.click(), n * 40) }"
+)
+
 
 def run(*command, **options):
     result = subprocess.run(command, capture_output=True, text=True, **options)
@@ -143,7 +161,7 @@ class TestStarter:
         sees(page, "Stopped")
 
         say(page, "Fail")
-        expect(page.get_by_role("alert")).to_contain_text("The model is on fire")
+        expect(page.get_by_role("alert")).to_contain_text("could not finish its answer")
         review(page, "starter-failing")
         model.mended = True
         press(page, "Try again")
@@ -153,7 +171,7 @@ class TestStarter:
     def test_markup_stays_text(self, page, review):
         say(page, f"What is the weather in {MARKUP}?")
         sees(page, f"The tool says: {MARKUP}")
-        page.get_by_text("get_weather").click()
+        page.get_by_text("Get weather").click()
         expect(page.locator(".tool pre").last).to_contain_text(MARKUP)
         say(page, "Show me markup")
         reply = page.get_by_role("article").filter(has_text="a picture")
@@ -182,8 +200,12 @@ class TestStarter:
             sees(page, "Butler")
             expect(page.get_by_label("Message", exact=True)).to_have_value("A draft")
         run("npm", "run", "check", **options)
+        page = visit(server.url)
+        assert page.request.get(server.url).headers["cache-control"] == "no-cache"
         run("npm", "run", "build", **options)
-        sees(visit(server.url), "Butler")
+        page.goto("about:blank")
+        page.goto(server.url)
+        sees(page, "Butler")
 
 
 def test_a_ticket_goes_from_the_customer_to_the_manager(serve, projects, visit, review):
@@ -207,7 +229,7 @@ def test_a_ticket_goes_from_the_customer_to_the_manager(serve, projects, visit, 
         press(customer, "I was charged twice. Open a ticket.")
         press(customer, "Approve")
         sees(card(customer, "Your tickets"), "waiting for a manager")
-        sees(card(manager, "escalate"), "I was charged twice.")
+        sees(card(manager, "Urgent ticket from alice"), "I was charged twice.")
         review(customer, "support-busy")
         review(manager, "manager-busy")
         manager.get_by_label("Reason").fill(MARKUP)
@@ -216,15 +238,27 @@ def test_a_ticket_goes_from_the_customer_to_the_manager(serve, projects, visit, 
         sees(customer, f"A manager has declined your ticket. {MARKUP}")
         sees(card(customer, "Your tickets"), "declined")
         sees(card(manager, "All tickets"), "declined")
+
+        for page in (customer, own := sign_in(server.url, "MIA_KEY")):
+            say(page, "My lamp sparks. Open a ticket.")
+            press(page, "Approve")
+        sees(card(own, "Your tickets"), "your own ticket, so another manager decides")
+        manager.get_by_label("Reason").fill("We will call you today.")
+        press(manager, "Approve")
+        expect(customer.get_by_role("article").last).to_contain_text(
+            re.compile("“My lamp sparks.”.*approved it. We will call you today.", re.S)
+        )
+
         follow(customer, "Manager")
-        expect(customer.get_by_role("alert")).to_contain_text("You may not")
+        expect(customer.get_by_role("alert")).to_contain_text("Only managers can see this page.")
         review(customer, "manager-failing")
 
 
 def test_a_server_that_the_user_adds_gives_the_chat_its_tools(serve, projects, visit, review):
     # The chat's app serves the notes too, which saves a second server.
     app = projects["mcp-chat"] / "app.py"
-    app.with_name("notes.py").write_text((REPO / "examples/mcp-server/app.py").read_text())
+    notes = (REPO / "examples/mcp-server/app.py").read_text()
+    app.with_name("notes.py").write_text(notes.replace("    @prompt\n", f"{BOOKING}    @prompt\n"))
     mounted = app.read_text().replace("app = App(", 'app = App(mcp={"/mcp": Notes},')
     app.write_text(f"from notes import Notes\n{mounted}")
 
@@ -245,12 +279,45 @@ def test_a_server_that_the_user_adds_gives_the_chat_its_tools(serve, projects, v
         expect(page.get_by_role("article").last).to_contain_text(
             re.compile("says: .*Buy milk", re.S)
         )
+
+        for answer, outcome in (("No", "Nothing was deleted."), ("Yes", "All notes were deleted.")):
+            say(page, "Delete my notes")
+            press(page, "Approve")
+            sees(card(page, "Notes asks"), "Delete your 1 notes?")
+            page.reload()
+            sees(card(page, "Notes asks"), "Delete your 1 notes?")
+            review(page, "mcp-chat-asking")
+            press(page, answer)
+            sees(page.get_by_role("article").last.locator(".markdown"), outcome)
+        say(page, "Book a table")
+        press(page, "Approve")
+        page.get_by_label("Guests").fill("3")
+        page.get_by_label("Meal").select_option("dinner")
+        page.get_by_label("wine").check()
+        review(page, "mcp-chat-form")
+        press(page, "Answer")
+        booked = "{'guests': 3, 'meal': 'dinner', 'outside': False, 'extras': ['wine']}"
+        sees(page.get_by_role("article").last.locator(".markdown"), booked)
+        say(page, "Delete my notes")
+        press(page, "Approve")
+        sees(page, "Notes asks")
+        press(page, "Stop")
+        expect(card(page, "Notes asks")).to_have_count(0)
+
+        add("notes", f"{server.url}/nothing")
+        sees(page.get_by_role("dialog"), "Replace notes?")
+        press(page, "Close")
+        sees(card(page, "Servers"), "search_notes")
         add("missing", f"{server.url}/nothing")
+        sees(card(page, "Add a server"), "Check the URL")
+        expect(page.get_by_label("URL")).to_have_value(f"{server.url}/nothing")
         sees(card(page, "Servers"), "failed")
         review(page, "mcp-chat-busy")
 
         for left in (1, 0):
             button(page, "Remove").first.click()
+            press(page.get_by_role("dialog"), "Remove")
+            expect(page.get_by_role("dialog")).to_have_count(0)
             expect(button(page, "Remove")).to_have_count(left)
 
 
@@ -261,7 +328,7 @@ def test_each_idea_of_the_playground_works_and_survives_a_kill(serve, visit, rev
         sees(card(page, "Frames"), f'"agent":"{idea.lower()}"')
 
     def shows(figure, value):
-        expect(page.get_by_label(figure)).to_have_text(value)
+        expect(page.get_by_role("status", name=figure)).to_have_text(value)
 
     def kill():
         press(page, "Kill the agent")
@@ -273,11 +340,16 @@ def test_each_idea_of_the_playground_works_and_survives_a_kill(serve, visit, rev
         shows("Count", "1")
         kill()
         press(page, "Add one")
-        expect(other.get_by_label("Count")).to_have_text("2")
+        expect(other.get_by_role("status", name="Count")).to_have_text("2")
         sees(card(page, "Frames"), '"method":"increment"')
         other.get_by_label("Note").fill("From the other tab")
         expect(page.get_by_label("Note")).to_have_value("From the other tab")
         review(page, "playground-state")
+        button(page, "Add one").evaluate(CLICK_FORTY_TIMES)
+        other.get_by_label("Note").clear()
+        other.get_by_label("Note").press_sequentially(note := "Typed while they add" * 2, delay=20)
+        expect(page.get_by_label("Note")).to_have_value(note)
+        shows("Count", "42")
 
         turn_to("Connections")
         follow(other, "Connections")
@@ -296,6 +368,9 @@ def test_each_idea_of_the_playground_works_and_survives_a_kill(serve, visit, rev
         sees(card(page, "Try it"), "The balance is too low.")
         shows("Balance", "20")
         review(page, "playground-calls")
+        press(page, "Deposit 50")
+        shows("Balance", "70")
+        expect(page.get_by_role("alert")).to_have_count(0)
 
         turn_to("Streaming")
         press(page, "Stream")
@@ -337,3 +412,13 @@ def test_each_idea_of_the_playground_works_and_survives_a_kill(serve, visit, rev
         kill()
         press(page, "Approve")
         sees(card(page, "Try it"), "approved")
+        for count in range(1, 7):
+            page.get_by_label("What the expense is for").fill(f"Lunch {count}")
+            press(page, "Claim")
+            expect(button(page, "Approve")).to_have_count(count)
+            expect(page.get_by_label("What the expense is for")).to_be_empty()
+        runs = f"{server.url}/_roost/api/workflows/runs"
+        waiting = page.request.get(f"{server.url}/_roost/api/approvals").json()
+        assert page.request.post(f"{runs}/{waiting[2]['run']}/cancel").ok
+        sees(card(page, "Try it"), "cancelled")
+        expect(button(page, "Approve")).to_have_count(5)

@@ -49,7 +49,9 @@ async def seen_by_customer(roost, support):
     messages = (await http.get("/agents/support/alice/get-messages")).json()
     (ticket,) = (await http.get("/api/tickets")).json()
     assert client.state["statuses"] == {ticket["id"]: ticket["status"]}
-    return ticket["status"], messages[-1]["parts"][0]["text"]
+    heading, news = messages[-1]["parts"][0]["text"].split("\n\n")
+    assert heading == f"About your ticket “{ticket['text']}”"
+    return ticket["status"], news
 
 
 @pytest.mark.parametrize(
@@ -88,7 +90,10 @@ async def test_any_other_ticket_is_escalated(roost, support, answers):
 @pytest.mark.parametrize(
     ("verdict", "end"),
     [
-        ({"approved": True}, ("escalated", ESCALATED)),
+        (
+            {"approved": True, "reason": "We will call."},
+            ("escalated", f"{ESCALATED} A manager has approved it. We will call."),
+        ),
         (
             {"approved": False, "reason": "It was refunded."},
             ("declined", "A manager has declined your ticket. It was refunded."),

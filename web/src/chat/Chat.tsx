@@ -1,21 +1,23 @@
-import { useAgentChat } from "@cloudflare/ai-chat/react";
-import { isToolUIPart } from "ai";
-import { Suspense, useEffect, useState } from "react";
-import { Ask } from "../ui/actions";
+import { type ReactNode, Suspense, useRef, useState } from "react";
+import { Action, Ask } from "../ui/actions";
 import { Empty, Problem } from "../ui/basics";
+import { Offline, useConnected } from "../ui/offline";
 import { Composer } from "./Composer";
-import { endingOf, Message } from "./Message";
+import { replyToRetry } from "./endings";
+import type { ChatAgent } from "./exchange";
+import { Message } from "./Message";
+import { type Tools, useConversation } from "./useConversation";
 import "./chat.css";
 
 export type ChatProps = {
-  agent: Parameters<typeof useAgentChat>[0]["agent"];
+  agent: ChatAgent;
   greeting: string;
   suggestions?: string[];
   /** The agent's `@tool(client=True)` methods, which run here. */
-  tools?: Record<string, (input: unknown) => unknown>;
+  tools?: Tools;
+  /** Shown after the newest message. */
+  children?: ReactNode;
 };
-
-const RENDER_MILLISECONDS = 40;
 
 export function Chat(props: ChatProps) {
   return (
@@ -27,32 +29,48 @@ export function Chat(props: ChatProps) {
   );
 }
 
-function Conversation({ agent, greeting, suggestions = [], tools = {} }: ChatProps) {
-  const [refusal, setRefusal] = useRefusal(agent);
-  const chat = useAgentChat({
-    agent,
-    experimental_throttle: RENDER_MILLISECONDS,
-    async onToolCall({ toolCall: { toolName, toolCallId, input }, addToolOutput }) {
-      if (!Object.hasOwn(tools, toolName)) return;
-      try {
-        addToolOutput({ toolCallId, output: await tools[toolName]?.(input) });
-      } catch (error) {
-        addToolOutput({ toolCallId, state: "output-error", errorText: String(error) });
-      }
-    },
-  });
-  const { messages } = chat;
-  const busy = chat.isStreaming || chat.isRecovering || chat.status === "submitted";
-  const last = messages.at(-1);
-  // A second try starts the reply afresh, and would run its tools again.
-  const mayRetry = !busy && (chat.error || endingOf(last).error) && !last?.parts.some(isToolUIPart);
-  function send(text: string) {
-    setRefusal(undefined);
-    void chat.sendMessage({ text });
+function Conversation({ agent, greeting, suggestions = [], tools = {}, children }: ChatProps) {
+  const chat = useConversation(agent, tools);
+  const { messages, busy, sending, showMore } = chat;
+  const connected = useConnected(agent);
+  const [draft, setDraft] = useState("");
+  const [problem, setProblem] = useState<unknown>();
+  const log = useRef<HTMLDivElement>(null);
+  const field = useRef<HTMLTextAreaElement>(null);
+  const retryable = replyToRetry(messages);
+
+  // The button that was pressed goes away, so the focus needs another place.
+  function turnToNewest() {
+    setProblem(undefined);
+    log.current?.scrollTo({ top: 0 });
+    field.current?.focus();
   }
+  function send(text: string) {
+    turnToNewest();
+    chat.send(text).catch((error) => {
+      setProblem(error);
+      setDraft((typedSince) => (typedSince ? `${text}\n${typedSince}` : text));
+    });
+  }
+  async function attempt(action: () => unknown) {
+    turnToNewest();
+    try {
+      await action();
+    } catch (error) {
+      setProblem(error);
+    }
+  }
+
   return (
     <>
-      <div className="messages" role="log" aria-label="Messages" aria-busy={busy} tabIndex={0}>
+      <div
+        ref={log}
+        className="messages"
+        role="log"
+        aria-label="Messages"
+        aria-busy={busy}
+        tabIndex={0}
+      >
         {messages.length === 0 ? (
           <div className="welcome">
             <h2>{greeting}</h2>
@@ -66,25 +84,43 @@ function Conversation({ agent, greeting, suggestions = [], tools = {} }: ChatPro
           </div>
         ) : (
           <div className="column">
-            {messages.map((message) => (
-              <Message key={message.id} message={message} answer={chat.addToolApprovalResponse} />
-            ))}
-            {busy && (
-              <p className="working muted">{chat.isRecovering ? "Recovering…" : "Working…"}</p>
-            )}
-            <Problem error={refusal ?? (!endingOf(last).error && chat.error)} />
-            {mayRetry && (
-              <div>
-                <button type="button" onClick={() => chat.regenerate()}>
-                  Try again
-                </button>
+            {showMore && (
+              <div className="row earlier">
+                <Action run={() => showMore().then(() => log.current?.focus())}>
+                  Show earlier messages
+                </Action>
               </div>
+            )}
+            {messages.map((message) => (
+              <Message
+                key={message.id}
+                message={message}
+                answer={chat.answer}
+                retry={
+                  message === retryable && !busy
+                    ? () => attempt(() => chat.retry(message))
+                    : undefined
+                }
+              />
+            ))}
+            {children}
+            {(sending || (busy && connected)) && (
+              <p className="working muted">{sending ? "Sending…" : "Working…"}</p>
             )}
           </div>
         )}
       </div>
       <div className="column below">
-        <Composer busy={busy} send={send} stop={chat.stop} />
+        <Offline socket={agent} />
+        <Problem error={problem ?? chat.refusal} />
+        <Composer
+          ref={field}
+          text={draft}
+          setText={setDraft}
+          busy={busy || sending}
+          send={send}
+          stop={() => attempt(chat.stop)}
+        />
         <div className="row muted small">
           <span className="grow">Shift+Enter starts a new line.</span>
           {messages.length > 0 && (
@@ -97,25 +133,11 @@ function Conversation({ agent, greeting, suggestions = [], tools = {} }: ChatPro
               title="Clear this chat?"
               about="Its messages are deleted, in every tab."
               submit="Clear"
-              run={chat.clearHistory}
+              run={chat.clear}
             />
           )}
         </div>
       </div>
     </>
   );
-}
-
-/** Why the server refused an approval or a tool's result. The hook has no place for that. */
-function useRefusal(agent: ChatProps["agent"]) {
-  const [refusal, setRefusal] = useState<string>();
-  useEffect(() => {
-    function listen({ data }: MessageEvent) {
-      if (typeof data === "string" && data.startsWith('{"type":"roost_error"'))
-        setRefusal(JSON.parse(data).error);
-    }
-    agent.addEventListener("message", listen);
-    return () => agent.removeEventListener("message", listen);
-  }, [agent]);
-  return [refusal, setRefusal] as const;
 }

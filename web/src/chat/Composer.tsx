@@ -1,20 +1,26 @@
 import { ArrowUp, Square } from "lucide-react";
-import { useRef, useState } from "react";
+import type { Ref } from "react";
 
-export function Composer(props: { busy: boolean; send: (text: string) => void; stop: () => void }) {
-  const [text, setText] = useState("");
-  const field = useRef<HTMLTextAreaElement>(null);
+type Props = {
+  ref: Ref<HTMLTextAreaElement>;
+  text: string;
+  setText: (text: string) => void;
+  busy: boolean;
+  send: (text: string) => void;
+  stop: () => void;
+};
+
+export function Composer({ ref, text, setText, ...props }: Props) {
   function submit(event: { preventDefault: () => void }) {
     event.preventDefault();
     if (props.busy || !text.trim()) return;
-    props.send(text.trim());
     setText("");
-    field.current?.focus();
+    props.send(text.trim());
   }
   return (
     <form className="composer" onSubmit={submit}>
       <textarea
-        ref={field}
+        ref={ref}
         rows={1}
         aria-label="Message"
         placeholder="Send a message"

@@ -1,14 +1,18 @@
 import { isToolUIPart, type UIMessage } from "ai";
 import { Problem } from "../ui/basics";
 import { Value } from "../ui/Code";
+import { Cause } from "./Cause";
+import { type Ending, endingOf, isUnfinished } from "./endings";
 import { Markdown } from "./Markdown";
-import { type Answer, ToolCard } from "./ToolCard";
+import { ToolCard } from "./ToolCard";
+import type { Answer } from "./useConversation";
+import { failureText } from "./words";
 
-export const endingOf = (message?: UIMessage) =>
-  (message?.metadata ?? {}) as { status?: string; error?: string };
+type Props = { message: UIMessage; answer: (answer: Answer) => unknown; retry?: () => void };
 
-export function Message({ message, answer }: { message: UIMessage; answer: Answer }) {
-  const { status, error } = endingOf(message);
+export function Message({ message, answer, retry }: Props) {
+  const ending = endingOf(message);
+  if (ending.retriedBy && message.parts.every(({ type }) => type === "step-start")) return null;
   const mine = message.role === "user";
   return (
     <article className={mine ? "message mine" : "message"} aria-label={mine ? "You" : "Assistant"}>
@@ -41,8 +45,28 @@ export function Message({ message, answer }: { message: UIMessage; answer: Answe
         }
         return "data" in part ? <Value key={at} of={part.data} well /> : null;
       })}
-      {status === "stopped" && <p className="muted small">Stopped</p>}
-      {status === "failed" && <Problem error={error} />}
+      {isUnfinished(message) && <Unfinished ending={ending} retry={retry} />}
     </article>
+  );
+}
+
+/** A failure stands out only while something can be done about it. */
+function Unfinished({ ending, retry }: { ending: Ending; retry?: () => void }) {
+  if (ending.retriedBy) return <p className="muted small">Interrupted, and continued below.</p>;
+  const failed = ending.status === "failed";
+  const other = ending.status === "stopped" ? "Stopped" : "The assistant gave no answer.";
+  const text = failed ? failureText(ending) : other;
+  return (
+    <>
+      {failed && retry ? <Problem error={text} /> : <p className="muted small">{text}</p>}
+      <Cause error={ending.error} />
+      {retry && (
+        <div>
+          <button type="button" onClick={retry}>
+            Try again
+          </button>
+        </div>
+      )}
+    </>
   );
 }

@@ -1,13 +1,18 @@
 import { type DynamicToolUIPart, getToolName, type ToolUIPart } from "ai";
 import { ChevronRight, Wrench } from "lucide-react";
+import { Fragment } from "react";
+import { Decide } from "../ui/actions";
 import { Status } from "../ui/basics";
 import { Value } from "../ui/Code";
-import { asText, audience } from "../ui/format";
+import { asText } from "../ui/format";
+import { useSession } from "../ui/session";
+import type { Answer } from "./useConversation";
+import { inWords } from "./words";
 
-export type Answer = (answer: { id: string; approved: boolean }) => void;
+type Props = { part: ToolUIPart | DynamicToolUIPart; answer: (answer: Answer) => unknown };
 
 /** What Roost adds to a part's approval. */
-type Approval = { id: string; descriptor?: { by?: string }; by?: string; reason?: string };
+type Approval = { descriptor?: { by?: string }; by?: string; reason?: string };
 
 const STATUSES: Record<string, string> = {
   "approval-requested": "needs approval",
@@ -16,29 +21,32 @@ const STATUSES: Record<string, string> = {
   "output-denied": "denied",
 };
 
-export function ToolCard({
-  part,
-  answer,
-}: {
-  part: ToolUIPart | DynamicToolUIPart;
-  answer: Answer;
-}) {
+export function ToolCard({ part, answer }: Props) {
   const approval = part.approval as Approval | undefined;
   const asks = part.state === "approval-requested";
-  const by = approval?.descriptor?.by ?? "";
-  const inputs = Object.values(part.input ?? {});
+  const inputs = Object.entries(part.input ?? {}).map(([name, value]) => [name, asText(value)]);
+  const summary = inputs.map(([, value]) => value).join(", ");
   return (
     <div className={`card tool ${asks ? "asks" : ""}`}>
-      <details open={asks || part.state === "output-error"}>
+      <details open={asks && inputs.length > 0}>
         <summary>
           <Wrench className="muted" />
-          <code>{getToolName(part)}</code>
-          <span className="grow clip muted">{inputs.map(asText).join(", ").slice(0, 200)}</span>
+          <strong>{inWords(getToolName(part))}</strong>
+          <span className="grow clip muted">{summary.slice(0, 200)}</span>
           <Status of={STATUSES[part.state] ?? "running"} />
           <ChevronRight className="muted chevron" />
         </summary>
         <div className="stack tight">
-          {inputs.length > 0 ? <Value of={part.input} well /> : <p className="muted">No input.</p>}
+          {inputs.length > 0 && (
+            <dl className="facts">
+              {inputs.map(([name = "", value]) => (
+                <Fragment key={name}>
+                  <dt>{inWords(name)}</dt>
+                  <dd className="text">{value}</dd>
+                </Fragment>
+              ))}
+            </dl>
+          )}
           {part.state === "output-available" && <Value of={part.output} well />}
           {part.state === "output-error" && <p className="notice bad text">{part.errorText}</p>}
           {approval?.by && (
@@ -49,22 +57,30 @@ export function ToolCard({
         </div>
       </details>
       {asks && approval && (
-        <footer className="row">
-          <span className="grow muted">
-            {by.startsWith("role:") ? `This waits for ${audience(by)}.` : "Allow this call?"}
-          </span>
-          <button type="button" onClick={() => answer({ id: approval.id, approved: false })}>
-            Deny
-          </button>
-          <button
-            type="button"
-            className="primary"
-            onClick={() => answer({ id: approval.id, approved: true })}
-          >
-            Approve
-          </button>
-        </footer>
+        <Asking
+          role={/^role:(.*)/.exec(approval.descriptor?.by ?? "")?.[1]}
+          decide={(approved) => answer({ toolCallId: part.toolCallId, approved })}
+        />
       )}
     </div>
+  );
+}
+
+function Asking({ role, decide }: { role?: string; decide: (approved: boolean) => unknown }) {
+  const user = useSession().now?.user;
+  const mayDecide = !role || user?.admin || user?.roles.includes(role);
+  const question = (
+    <span className="grow muted">
+      {role ? `This waits for approval by another ${role}.` : "May the assistant do this?"}
+    </span>
+  );
+  return (
+    <footer>
+      {mayDecide ? (
+        <Decide decide={decide}>{question}</Decide>
+      ) : (
+        <span className="muted">This waits for approval by a {role}.</span>
+      )}
+    </footer>
   );
 }

@@ -1,6 +1,6 @@
 import { useAgent } from "agents/react";
 import { SquareTerminal, Zap } from "lucide-react";
-import { useEffect } from "react";
+import { useEffect, useState } from "react";
 import { useHashLocation } from "wouter/use-hash-location";
 import { useAction } from "../ui/actions";
 import { Card, Problem, Status } from "../ui/basics";
@@ -9,8 +9,9 @@ import { useConnection } from "../ui/connection";
 import { Frames, useFrames } from "../ui/Frames";
 import { duration } from "../ui/format";
 import { useLive } from "../ui/http";
+import { Offline, requireConnection } from "../ui/offline";
 import { Heading, Shell } from "../ui/Shell";
-import type { Agent } from "./demos";
+import type { Call } from "./demos";
 import { IDEAS, type Idea } from "./ideas";
 import "./playground.css";
 
@@ -36,6 +37,13 @@ function Page({ kind, title, about, Demo }: Idea) {
   const agent = useAgent(options);
   const source = useLive<Record<string, string>>("/api/sources").data?.[kind];
   const killing = useAction<string>();
+  // The demo stays while the socket reconnects, and so does what was typed into it.
+  const [isShown, setShown] = useState(false);
+  if (agent.identified && !isShown) setShown(true);
+  const call: Call = async (method, args, options) => {
+    requireConnection(agent);
+    return agent.call(method, args, options);
+  };
 
   // The hook has no event for what it sends, and keeps the protocol's own frames to itself.
   useEffect(() => {
@@ -59,11 +67,12 @@ function Page({ kind, title, about, Demo }: Idea) {
           type="button"
           className="danger"
           aria-disabled={killing.busy}
-          onClick={() => killing.busy || killing.run(() => kill(agent))}
+          onClick={() => killing.busy || killing.run(() => kill(call))}
         >
           <Zap /> Kill the agent
         </button>
       </Heading>
+      {isShown && !refusal && <Offline socket={agent} />}
       <Problem error={refusal ?? killing.error} />
       <p role="status" className={killing.result ? "notice good" : "unseen"}>
         {killing.result}
@@ -71,7 +80,7 @@ function Page({ kind, title, about, Demo }: Idea) {
       <div className="grid beside-source">
         <div className="stack">
           <Card title="Try it" actions={<Status of={status} />}>
-            {agent.identified && <Demo agent={agent} />}
+            {isShown && <Demo socket={agent} state={agent.state} call={call} />}
           </Card>
           <Frames title="Frames" frames={frames} />
         </div>
@@ -83,13 +92,13 @@ function Page({ kind, title, about, Demo }: Idea) {
   );
 }
 
-async function kill(agent: Agent<unknown>) {
-  const dead = await agent.call<number>("kill");
+async function kill(call: Call) {
+  const dead = await call<number>("kill");
   const started = performance.now();
   let alive = dead;
   while (alive === dead) {
     await new Promise((resolve) => setTimeout(resolve, 80));
-    alive = await agent.call<number>("process_id");
+    alive = await call<number>("process_id");
   }
   const took = duration((performance.now() - started) / 1000);
   return `Process ${dead} got SIGKILL. Process ${alive} answered ${took} later, on the same socket.`;

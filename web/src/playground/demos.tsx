@@ -1,17 +1,42 @@
-import type { useAgent } from "agents/react";
 import { type ReactNode, useEffect, useState } from "react";
 import useSWR from "swr";
-import { Action, Decide, Form } from "../ui/actions";
-import { Field, Status } from "../ui/basics";
+import { Action, Decide, Form, useAction } from "../ui/actions";
+import { Field, Problem, Status } from "../ui/basics";
+import { requireConnection, type Socket } from "../ui/offline";
 
-export type Agent<S> = Pick<
-  ReturnType<typeof useAgent<unknown>>,
-  "call" | "send" | "addEventListener" | "removeEventListener"
-> & {
+export type Call = <T>(
+  method: string,
+  args?: unknown[],
+  options?: { stream: { onChunk: (chunk: unknown) => void } },
+) => Promise<T>;
+
+export type Props<S> = {
   state?: S;
-  setState: (state: S) => void;
+  call: Call;
+  socket: Socket & { send: (text: string) => unknown };
 };
-type Props<S> = { agent: Agent<S> };
+
+/** The first is the main one. They share one error, which the next click on any of them clears. */
+function Buttons({ of, repeats }: { of: Record<string, () => unknown>; repeats?: boolean }) {
+  const { busy, error, run } = useAction({ repeats });
+  return (
+    <div className="row">
+      {Object.entries(of).map(([label, work], at) => (
+        <button
+          key={at}
+          type="button"
+          className={at ? undefined : "primary"}
+          aria-disabled={busy}
+          data-repeats={repeats}
+          onClick={() => run(work)}
+        >
+          {label}
+        </button>
+      ))}
+      <Problem error={error} />
+    </div>
+  );
+}
 
 function Figures({ of }: { of: Record<string, ReactNode> }) {
   return (
@@ -41,44 +66,52 @@ function Entry(props: { label: string; submit: string; run: (text: string) => un
   );
 }
 
-export function State({ agent }: Props<{ count: number; note: string }>) {
-  const { count = 0, note = "" } = agent.state ?? {};
+export function State({ state, call }: Props<{ count: number; note: string }>) {
+  // What is typed is shown until the agent has stored it, or an earlier key's echo would undo it.
+  const [typed, setTyped] = useState<string>();
+  const saving = useAction({ repeats: true });
+  async function save(note: string) {
+    setTyped(note);
+    await call("set_note", [note]);
+    setTyped((latest) => (latest === note ? undefined : latest));
+  }
   return (
     <>
-      <Figures of={{ Count: agent.state?.count }} />
-      <div className="row">
-        <Action repeats className="primary" run={() => agent.call("increment", [1])}>
-          Add one
-        </Action>
-        <Action repeats run={() => agent.call("increment", [-1])}>
-          Take one
-        </Action>
-      </div>
-      <Field label="Note" hint="The page writes this itself, with setState.">
+      <Figures of={{ Count: state?.count }} />
+      <Buttons
+        repeats
+        of={{ "Add one": () => call("increment", [1]), "Take one": () => call("increment", [-1]) }}
+      />
+      <Field label="Note" hint="Each key calls set_note, which leaves the count alone.">
         <input
           maxLength={200}
-          value={note}
-          onChange={(event) => agent.setState({ count, note: event.target.value })}
+          value={typed ?? state?.note ?? ""}
+          onChange={(event) => saving.run(() => save(event.target.value))}
         />
       </Field>
+      <Problem error={saving.error} />
     </>
   );
 }
 
-export function Connections({ agent }: Props<{ online: string[] }>) {
+export function Connections({ state, socket }: Props<{ online: string[] }>) {
   const [heard, setHeard] = useState<{ from: string; text: string }[]>([]);
   useEffect(() => {
     function listen({ data }: MessageEvent) {
       const frame = JSON.parse(data);
       if ("from" in frame) setHeard((old) => [frame, ...old].slice(0, 8));
     }
-    agent.addEventListener("message", listen);
-    return () => agent.removeEventListener("message", listen);
-  }, [agent]);
+    socket.addEventListener("message", listen);
+    return () => socket.removeEventListener("message", listen);
+  }, [socket]);
+  function say(text: string) {
+    requireConnection(socket);
+    socket.send(text);
+  }
   return (
     <>
-      <Figures of={{ "Tabs open": agent.state?.online.length }} />
-      <Entry label="Say something to every tab" submit="Send" run={(text) => agent.send(text)} />
+      <Figures of={{ "Tabs open": state?.online.length }} />
+      <Entry label="Say something to every tab" submit="Send" run={say} />
       <ul className="items flat">
         {heard.map(({ from, text }, at) => (
           <li key={at}>
@@ -90,46 +123,42 @@ export function Connections({ agent }: Props<{ online: string[] }>) {
   );
 }
 
-export function Calls({ agent }: Props<{ balance: number }>) {
+export function Calls({ state, call }: Props<{ balance: number }>) {
   return (
     <>
-      <Figures of={{ Balance: agent.state?.balance }} />
-      <div className="row">
-        <Action className="primary" run={() => agent.call("deposit", [50])}>
-          Deposit 50
-        </Action>
-        <Action run={() => agent.call("withdraw", [80])}>Withdraw 80</Action>
-        <Action run={() => agent.call("deposit", ["a lot"])}>Deposit “a lot”</Action>
-      </div>
+      <Figures of={{ Balance: state?.balance }} />
+      <Buttons
+        of={{
+          "Deposit 50": () => call("deposit", [50]),
+          "Withdraw 80": () => call("withdraw", [80]),
+          "Deposit “a lot”": () => call("deposit", ["a lot"]),
+        }}
+      />
     </>
   );
 }
 
-export function Streaming({ agent }: Props<{ words: number }>) {
+export function Streaming({ state, call }: Props<{ words: number }>) {
   const [words, setWords] = useState<unknown[]>([]);
   function recite() {
     setWords([]);
-    return agent.call("recite", [], {
+    return call("recite", [], {
       stream: { onChunk: (word) => setWords((old) => [...old, word]) },
     });
   }
   return (
     <>
-      <Figures of={{ "Words so far": agent.state?.words }} />
-      <div className="row">
-        <Action className="primary" run={recite}>
-          Stream
-        </Action>
-      </div>
+      <Figures of={{ "Words so far": state?.words }} />
+      <Buttons of={{ Stream: recite }} />
       {words.length > 0 && <p>{words.join(" ")}</p>}
     </>
   );
 }
 
-export function Sql({ agent }: Props<never>) {
-  const notes = useSWR("notes", () => agent.call<{ id: number; text: string }[]>("notes"));
+export function Sql({ call }: Props<unknown>) {
+  const notes = useSWR("notes", () => call<{ id: number; text: string }[]>("notes"));
   const write = (method: string, argument: unknown) =>
-    agent.call(method, [argument]).then(() => notes.mutate());
+    call(method, [argument]).then(() => notes.mutate());
   return (
     <>
       <Entry label="A note to keep" submit="Insert" run={(text) => write("add", text)} />
@@ -146,50 +175,45 @@ export function Sql({ agent }: Props<never>) {
   );
 }
 
-export function Schedules({ agent }: Props<{ alarms: number; ticks: number; ticking: boolean }>) {
-  const { alarms, ticks, ticking } = agent.state ?? {};
+export function Schedules({
+  state,
+  call,
+}: Props<{ alarms: number; ticks: number; ticking: boolean }>) {
+  const { alarms, ticks, ticking } = state ?? {};
   return (
     <>
       <Figures of={{ "Alarms rung": alarms, Ticks: ticks }} />
-      <div className="row">
-        <Action className="primary" run={() => agent.call("set_alarm", [3])}>
-          Ring in 3 seconds
-        </Action>
-        <Action run={() => agent.call("set_ticking", [!ticking])}>
-          {ticking ? "Stop ticking" : "Tick every second"}
-        </Action>
-      </div>
-    </>
-  );
-}
-
-export function Sleep({ agent }: Props<{ awake: boolean; wakings: number }>) {
-  return (
-    <>
-      <Figures
-        of={{ Now: agent.state?.awake ? "Awake" : "Asleep", Wakings: agent.state?.wakings }}
+      <Buttons
+        of={{
+          "Ring in 3 seconds": () => call("set_alarm", [3]),
+          [ticking ? "Stop ticking" : "Tick every second"]: () => call("set_ticking", [!ticking]),
+        }}
       />
-      <div className="row">
-        <Action className="primary" run={() => agent.call("poke")}>
-          Poke it
-        </Action>
-      </div>
     </>
   );
 }
 
-const newest = <T,>(runs: Record<string, T> = {}) => Object.entries(runs).reverse().slice(0, 5);
-
-export function Workflow({ agent }: Props<{ runs: Record<string, string> }>) {
+export function Sleep({ state, call }: Props<{ awake: boolean; wakings: number }>) {
   return (
     <>
-      <div className="row">
-        <Action className="primary" run={() => agent.call("order")}>
-          Place an order
-        </Action>
-      </div>
+      <Figures of={{ Now: state?.awake ? "Awake" : "Asleep", Wakings: state?.wakings }} />
+      <Buttons of={{ "Poke it": () => call("poke") }} />
+    </>
+  );
+}
+
+/** The five newest, and any older ones that `stay`. */
+const newest = <T,>(runs: Record<string, T> = {}, stay?: (run: T) => boolean) =>
+  Object.entries(runs)
+    .reverse()
+    .filter(([, run], at) => at < 5 || stay?.(run));
+
+export function Workflow({ state, call }: Props<{ runs: Record<string, string> }>) {
+  return (
+    <>
+      <Buttons of={{ "Place an order": () => call("order") }} />
       <ul className="items flat">
-        {newest(agent.state?.runs).map(([id, status]) => (
+        {newest(state?.runs).map(([id, status]) => (
           <li key={id} className="row">
             <a className="grow mono" href={`/_roost/#/workflows?id=${id}`}>
               {id}
@@ -203,27 +227,26 @@ export function Workflow({ agent }: Props<{ runs: Record<string, string> }>) {
 }
 
 export function Approval({
-  agent,
+  state,
+  call,
 }: Props<{ claims: Record<string, { purpose: string; status: string }> }>) {
   return (
     <>
-      <Entry
-        label="What the expense is for"
-        submit="Claim"
-        run={(text) => agent.call("claim", [text])}
-      />
+      <Entry label="What the expense is for" submit="Claim" run={(text) => call("claim", [text])} />
       <ul className="items flat">
-        {newest(agent.state?.claims).map(([id, { purpose, status }]) => (
-          <li key={id} className="stack tight">
-            <div className="row">
-              <span className="grow">{purpose}</span>
-              <Status of={status} />
-            </div>
-            {status === "waiting" && (
-              <Decide decide={(...verdict) => agent.call("decide", [id, ...verdict])} />
-            )}
-          </li>
-        ))}
+        {newest(state?.claims, ({ status }) => status === "waiting").map(
+          ([id, { purpose, status }]) => (
+            <li key={id} className="stack tight">
+              <div className="row">
+                <span className="grow">{purpose}</span>
+                <Status of={status} />
+              </div>
+              {status === "waiting" && (
+                <Decide decide={(...verdict) => call("decide", [id, ...verdict])} />
+              )}
+            </li>
+          ),
+        )}
       </ul>
     </>
   );

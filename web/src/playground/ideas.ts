@@ -19,7 +19,7 @@ export type Idea = {
   icon: LucideIcon;
   about: string;
   // biome-ignore lint/suspicious/noExplicitAny: each demo knows its own agent's state
-  Demo: (props: { agent: demos.Agent<any> }) => ReactNode;
+  Demo: (props: demos.Props<any>) => ReactNode;
 };
 
 export const IDEAS: Idea[] = [

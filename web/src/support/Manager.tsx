@@ -1,16 +1,16 @@
 import { ChatPage } from "../chat/ChatPage";
-import { type Approval, Approvals } from "../ui/Approvals";
-import { Problem } from "../ui/basics";
-import { change, useLive } from "../ui/http";
+import type { Approval } from "../ui/Approvals";
+import { Decide } from "../ui/actions";
+import { Card, Empty, Problem, Time } from "../ui/basics";
+import { change, Refusal, useLive } from "../ui/http";
 import { SignIn } from "../ui/Identity";
 import { Tickets } from "./Tickets";
 
+type Waiting = Approval & { details: { text?: string } | null };
+
 export function Manager() {
-  const { data, error } =
-    useLive<(Approval & { details: { text?: string } | null })[]>("/api/approvals");
-  const waiting = data?.map((each) => ({ ...each, details: each.details?.text ?? each.details }));
-  const decide = (id: string, approved: boolean, reason: string) =>
-    change(`/api/approvals/${encodeURIComponent(id)}`, { approved, reason });
+  const { data, error } = useLive<Waiting[]>("/api/approvals");
+  const isRefused = error instanceof Refusal && [401, 403].includes(error.status);
   return (
     <ChatPage
       title="Support desk"
@@ -23,14 +23,37 @@ export function Manager() {
     >
       <div className="column">
         <h2>Waiting for a manager</h2>
-        <Problem error={error} />
-        {error && !data && (
+        <Problem error={isRefused ? "Only managers can see this page." : error} />
+        {isRefused && (
           <div>
             <SignIn choose>Sign in as a manager</SignIn>
           </div>
         )}
-        {waiting && <Approvals waiting={waiting} decide={decide} />}
+        {data?.length === 0 && (
+          <Card flush>
+            <Empty title="Nothing waits for a decision">
+              Other people's urgent tickets appear here by themselves.
+            </Empty>
+          </Card>
+        )}
+        {data?.map((each) => (
+          <Urgent key={each.id} {...each} />
+        ))}
       </div>
     </ChatPage>
+  );
+}
+
+function Urgent({ id, requester, created, details }: Waiting) {
+  const decide = (approved: boolean, reason: string) =>
+    change(`/api/approvals/${encodeURIComponent(id)}`, { approved, reason });
+  return (
+    <Card title={`Urgent ticket from ${requester ?? "a customer"}`} actions={<Time at={created} />}>
+      <p className="text">{details?.text}</p>
+      <p className="muted small">
+        Approving passes it to the support team. The customer sees your reason either way.
+      </p>
+      <Decide decide={decide} />
+    </Card>
   );
 }

@@ -1,11 +1,15 @@
 import { Card, Empty, Problem, Status } from "../ui/basics";
 import { useLive } from "../ui/http";
+import { useSession } from "../ui/session";
 
 type Ticket = { id: string; customer: string; text: string; status: string };
 
 /** With `statuses`, which the agent pushes as they change, only the tickets that it has. */
 export function Tickets({ title, statuses }: { title: string; statuses?: Record<string, string> }) {
   const { data, error } = useLive<Ticket[]>("/api/tickets");
+  const user = useSession().now?.user;
+  const isOwnAsManager = (customer: string) =>
+    customer === user?.id && user.roles.includes("manager");
   const tickets = data?.filter(({ id }) => !statuses || id in statuses);
   return (
     <Card title={title} flush>
@@ -19,6 +23,9 @@ export function Tickets({ title, statuses }: { title: string; statuses?: Record<
               <Status of={statuses?.[id] ?? status} />
               {!statuses && <span className="muted">{customer}</span>}
             </div>
+            {isOwnAsManager(customer) && (statuses?.[id] ?? status) === "waiting for a manager" && (
+              <p className="muted small">This is your own ticket, so another manager decides it.</p>
+            )}
           </li>
         ))}
       </ul>

@@ -1,3 +1,4 @@
+import "./noEval";
 import { Component, type ReactNode } from "react";
 import { createRoot } from "react-dom/client";
 import { Problem } from "./basics";
