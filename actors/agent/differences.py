@@ -4,6 +4,7 @@ import dataclasses
 import math
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel
@@ -54,7 +55,7 @@ def is_non_finite(value: object) -> bool:
 def _differences(
     sent: Any, received: Any, path: tuple[object, ...], converting: bool
 ) -> Iterator[tuple[tuple[object, ...], str]]:
-    if sent == received or (_is_nan(sent) and _is_nan(received)) or isinstance(received, Iterator):
+    if sent == received or _is_same_anyway(sent, received) or isinstance(received, Iterator):
         return
     old, new, is_same_type = _parts(sent), _parts(received), type(sent) is type(received)
     if converting and not (is_same_type or _has_fields(sent)):
@@ -92,8 +93,11 @@ def _parts(value: Any) -> Mapping[Any, Any]:
     return value if isinstance(value, Mapping) else {}
 
 
-def _is_nan(value: object) -> bool:
-    return isinstance(value, float) and math.isnan(value)
+def _is_same_anyway(sent: object, received: object) -> bool:
+    """Python finds NaN unequal to itself, and so a time in the hour when the clocks change."""
+    if type(sent) is datetime and type(received) is datetime:
+        return sent.isoformat() == received.isoformat()
+    return all(isinstance(each, float) and math.isnan(each) for each in (sent, received))
 
 
 def _name(value: object) -> str:

@@ -71,7 +71,9 @@ async def fetch_json(
     try:
         answer: T = msgspec.json.decode(body, type=shape)
     except (ValueError, RecursionError):
-        raise Unavailable(f"{host} answered {response.status}, and not with JSON.") from None
+        problem = f"{host} answered {response.status} at {response.url.path}, and not with JSON."
+        hint = " Check the issuer or the URL." if response.status == 404 else ""
+        raise Unavailable(problem + hint) from None
     is_oauth_error = form and isinstance(answer, dict) and "error" in answer
     if response.status != 200 and not (is_oauth_error and response.status < 500):
         raise Unavailable(f"{host} answered {response.status}.")

@@ -5,7 +5,7 @@ from typing import Any
 
 from actors.auth.fetch import AccessDenied, fetch_json, secure_url
 from actors.auth.oauth import Allow, Attempt, Endpoints, OAuth
-from actors.auth.provider import Claims, roles_in
+from actors.auth.provider import Claims, checked_roles, roles_in
 from actors.errors import Unavailable
 from actors.security.access import User
 from actors.security.secrets import Secret
@@ -34,6 +34,7 @@ class GitHub(OAuth):
         self._url = secure_url(url, "GitHub's url").rstrip("/")
         is_cloud = self._url == "https://github.com" or self._url.endswith(".ghe.com")
         self._api = self._url.replace("://", "://api.") if is_cloud else f"{self._url}/api/v3"
+        checked_roles(roles)
         self._roles = roles
 
     async def _endpoints(self) -> Endpoints:

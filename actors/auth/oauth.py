@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 import msgspec
 
 from actors.auth.fetch import fetch_json
-from actors.auth.provider import AuthProvider, Claims, reveal
+from actors.auth.provider import AuthProvider, Claims, require_function, reveal
 from actors.errors import Forbidden, SetupError, Unauthorized
 from actors.observability.masking import hide
 from actors.security.access import User
@@ -60,6 +60,7 @@ class OAuth(AuthProvider, ABC):
     ) -> None:
         if not client_id:
             raise SetupError(f"{type(self).__name__} needs a client_id.")
+        require_function(allow, "allow")
         self._params = dict(params or {})
         if fixed := _FIXED_PARAMS & self._params.keys():
             raise SetupError(f"Roost sets {min(fixed)} itself, so it cannot be in params=.")

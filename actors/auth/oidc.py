@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from actors.auth.dialects import Dialect, dialect_of
 from actors.auth.fetch import AccessDenied, fetch_json, secure_url
 from actors.auth.oauth import Allow, Attempt, Endpoints, OAuth
-from actors.auth.provider import Claims, Identity, Roles, reveal
+from actors.auth.provider import Claims, Identity, Roles, checked_roles, reveal
 from actors.auth.tokens import ANY_TENANT, JWT, looks_like_jwt, unverified_claims
 from actors.errors import SetupError, Unauthorized, Unavailable
 from actors.security.access import User
@@ -52,7 +52,7 @@ class OIDC(OAuth):
         self._issuer = secure_url(issuer, "OIDC's issuer").rstrip("/")
         self._audience = audience
         self._user_id = user_id
-        self._roles = roles
+        self._roles = checked_roles(roles)
         self._providers: dict[str, _Provider] = {}
 
     async def verify(self, token: str) -> Identity | None:

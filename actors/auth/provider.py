@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import inspect
 import math
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -64,6 +65,21 @@ Auth = AuthProvider | AuthFunction | Sequence[AuthProvider | AuthFunction]
 
 def reveal(value: Secret | str, default: str | None = None) -> str:
     return value.get(default) if isinstance(value, Secret) else value
+
+
+def require_function(value: object, argument: str) -> None:
+    """Refuse at the start what would otherwise fail only when someone signs in."""
+    if value is not None and (not callable(value) or inspect.iscoroutinefunction(value)):
+        raise SetupError(
+            f"{argument}= takes a plain function of the claims, such as `lambda claims: ...`. "
+            "It cannot be async, a rule or a list."
+        )
+
+
+def checked_roles(roles: Roles | None) -> Roles | None:
+    if not isinstance(roles, str):
+        require_function(roles, "roles")
+    return roles
 
 
 def roles_in(claims: Claims, roles: Roles) -> list[str]:

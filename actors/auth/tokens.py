@@ -10,7 +10,15 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from actors.auth.fetch import fetch_json, secure_url
-from actors.auth.provider import AuthProvider, Claims, Identity, Roles, reveal, roles_in
+from actors.auth.provider import (
+    AuthProvider,
+    Claims,
+    Identity,
+    Roles,
+    checked_roles,
+    reveal,
+    roles_in,
+)
 from actors.errors import InvalidInput, SetupError, Unauthorized, Unavailable
 from actors.security.access import User
 from actors.security.secrets import Secret
@@ -120,7 +128,7 @@ class JWT(AuthProvider):
         self._audience = audience
         self._user_id = user_id
         # Anyone can make a tenant and give themselves any role in it.
-        self._roles = roles or (_no_roles if self._takes_any_tenant else "roles")
+        self._roles = checked_roles(roles) or (_no_roles if self._takes_any_tenant else "roles")
 
     async def verify(self, token: str) -> Identity | None:
         if not looks_like_jwt(token):

@@ -8,7 +8,7 @@ SIGNATURES = {
     rb"GIF8": "image/gif",
     rb"RIFF....WEBP": "image/webp",
     rb"RIFF....WAVE": "audio/wav",
-    rb"ID3|\xff[\xe0-\xfd]": "audio/mp3",
+    rb"ID3[\x02-\x04]|\xff[\xe0-\xfd]": "audio/mp3",
     rb"OggS": "audio/ogg",
     rb"fLaC": "audio/flac",
     rb"\x1a\x45\xdf\xa3": "audio/webm",

@@ -7,11 +7,14 @@ value can only be of their types once they have been imported, so they are looke
 import base64
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
 from typing import Any
 
 import msgspec
+import pydantic_core
+from pydantic import BaseModel
 
+from actors.agent.serialization import to_builtins
 from actors.features.media_types import media_type_of
 
 MOST_FILE_BYTES = 4 * 1024 * 1024
@@ -36,8 +39,8 @@ class ToolResult:
         """Take the files out of a value, and return it with a mention in the place of each."""
         if type(item) in _SCALARS:
             return item
-        if isinstance(item, bytes) and (kind := media_type_of(item)):
-            return self._attach(kind, item)
+        if isinstance(item, bytes | bytearray):
+            return self._bytes(bytes(item))
         if type(item) in (list, tuple):
             return [self.add(each) for each in item]
         if type(item) is dict:
@@ -51,6 +54,28 @@ class ToolResult:
                 return item.content
         if sys.modules.get("mcp_types") and type(item).__module__.startswith(("mcp.", "mcp_types")):
             return self._mcp_content(item)
+        if isinstance(item, BaseModel) or is_dataclass(type(item)):
+            return self._fields(item)
+        return item
+
+    def _bytes(self, data: bytes) -> str:
+        if kind := media_type_of(data):
+            return self._attach(kind, data)
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            return (
+                f"[{len(data):,} bytes of an unknown type are left out. The tool can give their "
+                "type by returning a BinaryContent.]"
+            )
+
+    def _fields(self, item: Any) -> Any:
+        """A model is left to its own serializer, unless that fails, as it does on a file."""
+        with suppress(ValueError):
+            pydantic_core.to_json(item)
+            return item
+        with suppress(ValueError):
+            return self.add(to_builtins(item))
         return item
 
     def _attach(self, media_type: str, data: bytes) -> str:

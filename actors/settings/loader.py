@@ -212,4 +212,4 @@ def _alternatives(annotation: Any) -> list[Any]:
 
 def _has_tag(kind: Any, tag: str | int) -> bool:
     fields = getattr(kind, "model_fields", {}).values()
-    return any(get_args(field.annotation) == (tag,) for field in fields)
+    return any(tag in get_args(field.annotation) for field in fields)

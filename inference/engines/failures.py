@@ -55,6 +55,8 @@ class ProviderKey:
             message = f"The model's server refused access ({status}). {hint}"
             return ModelError(message, code="provider_auth")
         message = f"The model's server answered {status}: {self.redact(_message_in(body))}"
+        if status == 404:
+            message += " (Check the model's name, and `base_url`, which for most ends in /v1.)"
         if status in (400, 413, 422):
             return ModelError(message, status=400, code="invalid_request")
         transient = status in (408, 409, 429) or status >= 500

@@ -7,9 +7,10 @@ import enum
 import hashlib
 import math
 import random
-from datetime import UTC, date, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Annotated, Any
+from zoneinfo import ZoneInfo
 
 import msgspec
 import pytest
@@ -400,3 +401,20 @@ def test_a_set_of_several_models_opens_in_whatever_order_it_was_stored(extra):
 
     assert state.pets == PETS
     assert sorted(map(str, again["pets"])) == sorted(map(str, pets))
+
+
+@pytest.mark.parametrize(("month", "day", "fold"), [(10, 31, 0), (10, 31, 1), (3, 28, 0)])
+def test_a_time_in_the_hour_when_the_clocks_change_keeps_its_moment(month, day, fold):
+    moment = datetime(2027, month, day, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=fold)
+
+    class Diary(BaseModel):
+        due: datetime | None = None
+
+    def note(self, typed: datetime, untyped): ...
+
+    codec, signature = StateCodec(Diary), Signature(note)
+    stored = codec.load(codec.dump(Diary(due=moment))).due
+    sent = signature.pack([moment, moment], {})
+    arrived, _ = signature.parse(sent.positional, sent.named)
+
+    assert [each.timestamp() for each in (stored, *arrived)] == [moment.timestamp()] * 3

@@ -230,6 +230,10 @@ async def test_a_token_in_a_url_works_only_for_agents(serve_app):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
+        (lambda: JWT(SHARED_KEY, roles=["admin"]), "roles= takes a plain function"),
+        (lambda: OIDC(ISSUER, "app", roles=["admin"]), "roles= takes a plain function"),
+        (lambda: OIDC(ISSUER, "app", allow=Anyone()), "allow= takes a plain function"),
+        (lambda: OIDC(ISSUER, "app", allow=asyncio.sleep), "cannot be async"),
         (lambda: JWT(), "either key= or jwks_url="),
         (lambda: JWT("short"), "at least 32"),
         (lambda: JWT("-----BEGIN CERTIFICATE-----" + "a" * 50), "PEM"),

@@ -46,6 +46,8 @@ def test_a_file_from_windows_is_read(load):
         ("[limit]\nsql_seconds = 1", "Did you mean `limits`?"),
         ("[limits]\nsql-seconds = 1", "Did you mean `sql_seconds`?"),
         ("[models.a]\nengine = 'local'\nmodel = 'x'\ncontxt = 1", "Did you mean `context`?"),
+        ("[models.a]\nengine = 'google'\nmodel = 'x'\napi_key = 'k'", "mean `api_key_env`?"),
+        ("[models.a]\nengine = 'groq'\nmodel = 'x'\nprice.ouput = 1", "Did you mean `output`?"),
         ("[limits]\nsql_seconds = 1\nport = 1", "`limits.port` is not a setting. `port` goes at"),
         ("sql_seconds = 1", "`sql_seconds` goes under [limits]"),
         ("[models.a]\nengine = 'lokal'\nmodel = 'x'", "`models.a.engine` must be one of"),

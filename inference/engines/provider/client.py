@@ -10,6 +10,7 @@ from pydantic_ai import exceptions
 
 from inference.engines.failures import ProviderKey, status_in
 from inference.engines.provider.answers import AnswerWriter
+from inference.engines.provider.model_settings import check_model_settings
 from inference.engines.provider.models import make_http_client, make_model
 from inference.engines.provider.requests import ModelInput, to_model_input
 from inference.errors import ModelError, bad_answer, bad_request, not_loaded
@@ -32,6 +33,7 @@ class ProviderClient:
         self._http = make_http_client(settings, limit)
         try:
             self._model = make_model(settings, secret, self._http)
+            check_model_settings(settings.model_settings, self._model)
             self.can_think = bool(self._model.profile.get("supports_thinking"))
         except Exception as error:
             reason = key.redact(str(error))

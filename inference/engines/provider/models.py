@@ -1,5 +1,6 @@
 """Makes pydantic-ai's model from a table of `roost.toml`."""
 
+import logging
 from collections.abc import AsyncIterator
 from typing import Any
 
@@ -71,6 +72,11 @@ def _make_provider(settings: SdkModel, key: str, http: httpx2.AsyncClient) -> Pr
     if engine == "anthropic":
         # Left unset, it is ANTHROPIC_BASE_URL, which may well name this very gateway.
         url = (url or ANTHROPIC_URL).removesuffix("/v1")
+    elif engine == "google" and url:
+        url = url.removesuffix("/v1beta")  # The SDK adds it.
+    if engine in ("google", "google-cloud"):
+        # At each call the SDK would log that it runs the tools itself, which it does not.
+        logging.getLogger("google_genai.models").setLevel(logging.ERROR)
     if url:
         arguments[_ADDRESS_ARGUMENTS.get(engine, "base_url")] = url
     return kind(**arguments | settings.provider_settings)

@@ -199,6 +199,10 @@ def _offer_tools(
         return
     if isinstance(wanted, dict):
         wanted = [wanted["function"]["name"]]
+        if all(function["name"] not in wanted for function in functions):
+            raise bad_request(
+                f"tool_choice names {wanted[0]!r:.100}, which is not among the tools."
+            )
     elif wanted not in ("auto", "none", "required"):
         raise bad_request("tool_choice must be auto, none or required, or name a function.")
     if not may_force and wanted not in ("auto", "none"):

@@ -133,7 +133,7 @@ def _content(block: Block) -> Json:
 
 def _messages(body: Json) -> list[Json]:
     messages: list[Json] = []
-    add_message(messages, "system", _parts(body.get("system") or []))
+    add_message(messages, "system", _parts(body.get("system") or [], with_marks=True))
     for message in body["messages"]:
         role, content = message["role"], message["content"]
         blocks = [text_part(content)] if isinstance(content, str) else content

@@ -200,3 +200,45 @@ async def test_what_cannot_be_carried_over_is_refused(running, provider):
         with pytest.raises(openai.BadRequestError):
             await running.chat(**options)
     assert provider.seen == []
+
+
+@pytest.mark.parametrize(
+    ("given", "message"),
+    [
+        ({"thinkng": "low"}, "Did you mean `thinking`?"),
+        ({"thinking": "lots"}, "`thinking` in model_settings is wrong: .*'low'"),
+    ],
+)
+async def test_a_mistake_in_model_settings_is_named(serve_gateway, provider, given, message):
+    running = await serve_gateway({"default": Claude.settings(provider, model_settings=given)})
+
+    with pytest.raises(openai.APIStatusError, match=message):
+        await running.chat()
+    assert provider.seen == []
+
+
+async def test_a_providers_own_model_settings_are_taken(serve_gateway, provider):
+    provider.script(SAYS_HI)
+    given = {"anthropic_effort": "low", "cache": False, "temperature": 1, "timeout": 30}
+    running = await serve_gateway({"default": Claude.settings(provider, model_settings=given)})
+
+    assert await running.chat() == "Hi"
+    assert provider.seen[0].body["output_config"]["effort"] == "low"
+
+
+async def test_a_system_prompt_keeps_the_lifetime_of_its_cache(running, provider):
+    system = [{**Claude.text("Be brief."), "cache_control": {"type": "ephemeral", "ttl": "1h"}}]
+
+    await running.anthropic().messages.create(
+        model="default", max_tokens=9, system=system, messages=HELLO
+    )
+
+    sent = json.dumps(provider.seen[0].body)
+    assert '"1h"' in sent and '"5m"' not in sent
+
+
+async def test_a_choice_of_a_tool_that_is_not_offered_is_refused(running):
+    named = {"type": "function", "function": {"name": "then"}}
+
+    with pytest.raises(openai.BadRequestError, match="'then', which is not among the tools"):
+        await running.chat(tools=TOOLS, tool_choice=named)
