@@ -151,7 +151,7 @@ class ChatState:
             self._finish(request_id, frame)
 
     def _chunk(self, stream: _Stream, frame: Frame) -> None:
-        seq = frame.get("seq", stream.next_seq)
+        seq = frame["seq"] if "seq" in frame else frame.get("replaySeq", stream.next_seq)
         if seq == 0:
             self._begin(stream, frame)
         if not (stream.builder and stream.following) or seq < stream.next_seq:

@@ -1,4 +1,5 @@
 import asyncio
+import json
 from contextlib import asynccontextmanager
 
 import pytest
@@ -84,6 +85,23 @@ async def test_replays_after_joining_and_after_a_drop_give_each_word_once(bot):
         await bot.stream("r", chunks[4:], first=4)
         await shows(chat, "Count", "123")
     assert [chunk async for chunk in seen] == chunks
+
+
+async def test_a_replay_that_is_numbered_for_a_fresh_start_is_followed(bot):
+    chunks = says("1", "2", "3")
+    bot.history.append(user("Count"))
+    bot.running = "r"
+    async with opened(bot) as chat:
+        await bot.expect("stream_resume_ack")
+        await bot.stream("r", chunks[:3], replay=True)
+        await shows(chat, "Count", "1")
+        bot.peer.cut()
+        await bot.expect("stream_resume_ack")
+        for seq, chunk in enumerate(chunks[:4]):
+            frame = {"id": "r", "body": json.dumps(chunk), "replay": True, "replaySeq": seq}
+            await bot.send("use_chat_response", done=False, **frame)
+        await bot.stream("r", chunks[4:], first=4)
+        await shows(chat, "Count", "123")
 
 
 async def test_a_reply_that_ends_while_the_client_is_away_is_given_whole(bot):

@@ -36,8 +36,8 @@ def page(request, node_environment, tmp_path_factory):
 @pytest.fixture
 async def open_as(chromium, page, server):
     async with Browser(chromium, page) as browser:
-        yield lambda user, **how: browser.open(
-            server.url, "helper", "@me", query={"token": user}, **how
+        yield lambda user, name="@me", **how: browser.open(
+            server.url, "helper", name, query={"token": user}, **how
         )
 
 
@@ -69,13 +69,33 @@ async def test_calls_tools_approvals_resuming_and_stopping(open_as, model):
     first.resume()
     texts = ["Book it.", "Asking.\n\nIt is booked"]
     for each in (tab, late):
-        # The tab that answered draws the rest as a message of its own, until the reply ends.
-        await each.until(lambda view: "".join(view.texts) == "".join(texts))
+        await each.until(lambda view: view.texts == texts)
     await tab.stop()
     await eventually(lambda: model.requests[-1].closed)
     for each in (tab, late):
         view = await each.until(lambda view: view.idle and view.texts == texts)
         assert [call["output"] for call in view.tools()] == ["UTC", "Booked."]
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+async def test_a_continued_reply_stays_one_message_through_reconnects(open_as, model, by_name):
+    model.will("Asking.", Call("book"))
+    model.will("It", first := Pause(), " is", second := Pause(), " booked", Pause())
+    user = new_user()
+    tab = await open_as(user, user if by_name else "@me")
+    await tab.send("Book it.")
+    await tab.approve()
+    await tab.until(lambda view: view.texts[1:] == ["Asking.\n\nIt"])
+    await tab.go_offline()
+    first.resume()
+    await second.reached()
+    await tab.go_online()
+    await tab.until(lambda view: view.texts[1:] == ["Asking.\n\nIt is"])
+    await tab.go_offline()
+    await tab.go_online()
+    second.resume()
+    await tab.until(lambda view: view.texts[1:] == ["Asking.\n\nIt is booked"])
+    await tab.stop()
 
 
 async def test_another_users_token_brings_their_chat(open_as, model):

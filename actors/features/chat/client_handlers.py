@@ -183,7 +183,7 @@ class ClientHandlers:
     def resume_request(self, connection: Connection, data: bytes) -> None:
         chat, probe = self.conversation, wire.read(data, wire.ResumeRequest).probe_id
         stream = chat.stream()
-        if connection not in self._caught_up:
+        if connection not in self._caught_up or (stream and connection in stream.rejoined):
             self._caught_up.add(connection)
             self._catch_up(connection)
         if stream and not stream.silent:
@@ -239,9 +239,9 @@ class ClientHandlers:
         chat, stream = self.conversation, self.conversation.stream()
         if request := chat.requests.first():
             chat.clients.end_former_attempts(request, connection)
-        # In a continued reply a client skips the chunks that it has, so don't reset its list.
-        if not (stream and stream.continues and connection.id in stream.followers):
-            chat.clients.show(connection, connect=True)
+        if stream and stream.continues and connection.id in stream.followers:
+            stream.rejoined.add(connection)
+        chat.clients.show(connection, connect=True)
 
     def _offer_continuation(self, connection: Connection, reply_id: str, expected: bool) -> None:
         """After answering, a client asks for a replay. Mute it, or it would get chunks twice."""

@@ -37,7 +37,10 @@ class ReplyStream:
         """Connections that get no live chunks, and whether each has been offered a replay."""
         self.followers: set[str] = set()
         """The ids of the connections that have had chunks. An id survives a reconnect."""
-        continuation = ',"continuation":true' if self.continues else ""
+        self.rejoined: set[Connection] = set()
+        """Followers that have been sent `base` again, and so must apply all of a replay."""
+        continued = msgspec.json.encode(request.reply_id).decode()
+        continuation = f',"continuation":true,"messageId":{continued}' if self.continues else ""
         self._head = _RESPONSE % (msgspec.json.encode(self.id).decode(), continuation)
 
     @property
@@ -71,8 +74,10 @@ class ReplyStream:
         if self._muted.pop(connection, None) is None:
             return
         self.followers.add(connection.id)
+        # `useAgentChat` skips each `seq` that it has seen, and puts the rest in a second message.
+        numbered = "replaySeq" if connection in self.rejoined else "seq"
         for seq, body in enumerate(self._bodies):
-            connection.send(self._frame(seq, body, ',"replay":true'))
+            connection.send(self._frame(seq, body, ',"replay":true', numbered))
         connection.send(
             wire.response(
                 self.id, continuation=self.continues or None, replay=True, replayComplete=True
@@ -97,5 +102,7 @@ class ReplyStream:
         self._bodies.append(body)
         self._instance.connections.broadcast(frame, self._muted)
 
-    def _frame(self, seq: int, body: str, extra: str = "") -> str:
-        return f'{self._head}{extra},"seq":{seq},"body":{msgspec.json.encode(body).decode()}}}'
+    def _frame(self, seq: int, body: str, extra: str = "", numbered: str = "seq") -> str:
+        return (
+            f'{self._head}{extra},"{numbered}":{seq},"body":{msgspec.json.encode(body).decode()}}}'
+        )
