@@ -77,10 +77,14 @@ async def beyond_memory(contender: Contender, *, gigabytes: float = 10, s3: floa
     """Agents made by calls on a Redis capped at 256 MiB, and then all read back.
 
     A tenth of the bytes are in two large agents, a tenth in agents of 100 KB, and the rest in
-    agents of 5 MB. Every setting but the store's address is the default, and no call may fail.
+    agents of 5 MB. No call may fail. Only 16 agents get actors of their own, since by default those
+    would fill most of the machine's memory.
     """
     total = gigabytes * 1000 * MB
-    with _store(contender, s3) as settings, contender.serve(SHELVES, **settings) as server:
+    with (
+        _store(contender, s3) as settings,
+        contender.serve(SHELVES, actors_per_node=16, **settings) as server,
+    ):
         with server.redis_client() as client:
             client.config_set("maxmemory", _REDIS_CAP)
         sizes = {

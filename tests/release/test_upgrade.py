@@ -77,9 +77,18 @@ def kill_after(store, steps):
 
 @pytest.mark.parametrize("stride", [41, pytest.param(3, marks=pytest.mark.slow)])
 async def test_a_kill_at_any_step_loses_nothing(stride, redis_url, tmp_path):
+    await kill_at_steps(stride, redis_url, str(tmp_path), tmp_path)
+
+
+@pytest.mark.slow
+async def test_the_same_on_s3(redis_url, s3, tmp_path):
+    await kill_at_steps(37, redis_url, s3.new_url(), tmp_path)
+
+
+async def kill_at_steps(stride, redis_url, place, tmp_path):
     for steps in itertools.count(0, stride):
         load_set(1, redis_url, tmp_path)
-        url = str(tmp_path / str(steps))
+        url = f"{place}/{steps}"
         with closing(faulty_store(redis_url, "keepsake", url)) as store:
             before = await contents(store)
             with closing(faulty_store(redis_url, "keepsake", url)) as doomed, suppress(Killed):

@@ -19,9 +19,10 @@ from actors.storage.tiers.groups import ASLEEP, AWAKE, DIRTY, LARGE, Groups, gro
 
 _HOLD_MILLISECONDS = 1000
 """If the archiver dies during a cut, commits wait for no longer than this."""
-_BYTES_PER_READ = 1024 * 1024
+_FIRST_READ_BYTES = 1024 * 1024
+_MOST_READ_BYTES = 8 * 1024 * 1024
 _AGENTS_PER_SCRIPT = 100
-_FIELDS_PER_READ = 1000
+_FIELDS_PER_READ = 2000
 _MOST_FIELDS_WITH_HEAD = 256
 
 _HOLD = group_script(f"""
@@ -38,8 +39,9 @@ return {call('HDEL', state, 'held'), call('ZCARD', group .. '~dirty')}
 
 _END_READING = group_script("call('HDEL', state, 'reading', 'held')")
 
-_READING = f"""
-local epoch, room = ARGV[2], {_BYTES_PER_READ}
+# `room` is how many more bytes a script may return.
+_READING = """
+local epoch, room = ARGV[2], 0
 local now = call('HMGET', state, 'epoch', 'reading')
 if now[1] ~= epoch or not now[2] then return redis.error_reply('The cut was given up') end
 
@@ -67,7 +69,7 @@ end
 
 -- The values at the cut, of as many of the fields as there is room for.
 local function values_of(p, part, fields, first)
-  local source, frozen, values = source_of(p, part), p .. '~frozen:' .. part, {{}}
+  local source, frozen, values = source_of(p, part), p .. '~frozen:' .. part, {}
   local has_frozen = call('EXISTS', frozen) == 1
   for i = first, #fields do
     if room <= 0 then break end
@@ -86,6 +88,7 @@ end
 
 # ARGV[3] is a rank among the dirty agents. Those that changed before the cut come first.
 _READ_AGENTS = group_script(f"""{_READING}
+room = tonumber(ARGV[4])
 local found, dirty = {{}}, group .. '~dirty'
 local count = call('ZCOUNT', dirty, '-inf', '(' .. epoch)
 local last = math.min(ARGV[3] + {_AGENTS_PER_SCRIPT}, count) - 1
@@ -111,7 +114,8 @@ return (select(3, marked_fields(prefix_of(ARGV[3]), ARGV[4], math.huge)))
 """)
 
 _READ_VALUES = group_script(f"""{_READING}
-return values_of(prefix_of(ARGV[3]), ARGV[4], ARGV, 5)
+room = tonumber(ARGV[5])
+return values_of(prefix_of(ARGV[3]), ARGV[4], ARGV, 6)
 """)
 
 # Returns how many agents it has done.
@@ -159,6 +163,7 @@ class Cut:
         self._groups = groups
         self._epoch = epoch
         self._dirty_groups: list[str] = []
+        self._bytes_read = 0
 
     async def make(self) -> bool:
         """Say whether it is of one moment. If it is not, give it up."""
@@ -171,18 +176,18 @@ class Cut:
         return not needs_hold or all(was_held for was_held, _ in results)
 
     async def changes(self) -> AsyncIterator[tuple[str, Change]]:
-        keys = self._groups.store.keys
+        keys, run = self._groups.store.keys, self._groups.run
         for group in self._dirty_groups:
             rank = 0
-            while found := await self._groups.run(_READ_AGENTS, group, self._epoch, rank):
+            while found := await run(_READ_AGENTS, group, self._epoch, rank, self._room()):
                 rank += len(found)
                 for head, flat_head, parts in found:
                     agent = keys.agent_of(head.decode())
                     change, unread = _first_change(flat_head, parts)
-                    yield agent, change
+                    yield agent, self._counted(change)
                     for each in unread:
                         async for rest in self._rest_of(group, head, *each):
-                            yield agent, Change([rest])
+                            yield agent, self._counted(Change([rest]))
 
     async def clear_marks(self, now: float) -> None:
         """Call it only once the changes are durable in the object store."""
@@ -198,6 +203,18 @@ class Cut:
     async def end(self) -> None:
         await self._groups.run_on_all(_END_READING)
 
+    def _room(self) -> int:
+        """Small reads hold up commits least, but heavy writers would outrun them.
+
+        Each read waits for a round of commits to reach the disk, so they grow with the cut.
+        """
+        return min(max(self._bytes_read // 2, _FIRST_READ_BYTES), _MOST_READ_BYTES)
+
+    def _counted(self, change: Change) -> Change:
+        for part in change.parts:
+            self._bytes_read += sum(map(len, filter(None, part.values)))
+        return change
+
     async def _rest_of(
         self, group: str, head: bytes, part: str, only_present: bool, fields: list[bytes] | None
     ) -> AsyncIterator[PartChange]:
@@ -208,7 +225,7 @@ class Cut:
             fields.sort(key=len)  # The order of an image, so that each block is written once.
         start = 0
         while some := fields[start : start + _FIELDS_PER_READ]:
-            values = await run(_READ_VALUES, group, *where, *some)
+            values = await run(_READ_VALUES, group, *where, self._room(), *some)
             yield _part_change(part, False, only_present, some, values)
             start += len(values)
 

@@ -203,6 +203,15 @@ class Model:
             if has_crashed:
                 await self.begin_term()
 
+    async def empty_redis(self):
+        """Chance alone may never let an agent leave, since the order of racing steps varies."""
+        for agent in AGENTS:
+            await self.sleep(agent)
+        self.time += 1000
+        await self.archiver.shipper.ship()
+        await self.archiver.evictor._trim_awake(self.random.choice(AGENTS))
+        await self.archiver.evictor.make_room()
+
     # Checks
 
     def stored(self, agent):
@@ -295,9 +304,9 @@ async def run_model(model, rounds, steps):
         await model.begin_term()
         await model.archiver.walk()
         for number in range(rounds):
-            for _ in range(steps):
+            for step in range(steps):
                 await model.write()
-                await model.step()
+                await (model.empty_redis() if step % 20 == 10 else model.step())
                 model.check_present()
             await model.check_history()
             await model.restore(loses_redis=number % 2 == 1)
