@@ -3,6 +3,7 @@
 import copy
 import inspect
 from collections.abc import Callable, MutableMapping, Sequence
+from contextvars import Context
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self
 
@@ -44,11 +45,16 @@ class Feature(Generic[A]):
             return type(listed).of(agent)
         attached = instance.components[cls] = copy.copy(listed)
         vars(attached)["agent"] = agent  # The feature may be a frozen dataclass.
+        turn = instance.turns.held()
+        before = turn and (turn.changes.size, len(turn.touched))
         try:
             attached.setup()
         except BaseException:
             del instance.components[cls]
             raise
+        if turn and before != (turn.changes.size, len(turn.touched)):
+            # What it wrote is lost if the turn rolls back, so it then has to run again.
+            turn.when_committed(lambda: None, lambda: _forget(instance, cls))
         return attached
 
     @cached_property
@@ -64,7 +70,7 @@ class Feature(Generic[A]):
 
         def call() -> None:
             try:
-                callback()
+                Context().run(callback)  # It is outside the turn, even if that is still open.
             except Exception as error:
                 instance.report(error, f"after_commit of {type(self).__name__}")
 
@@ -87,6 +93,10 @@ class Feature(Generic[A]):
         return ()
 
 
+def _forget(instance: Instance, cls: type) -> None:
+    instance.components.pop(cls, None)
+
+
 def instance_of(agent: Any) -> Instance:
     """An agent's storage, turns and host, for Roost's own features."""
     instance: Instance = agent._roost
@@ -100,7 +110,7 @@ def features_of(cls: type) -> list[Feature[Any]]:
         declared = vars(each).get("features")
         items = declared if isinstance(declared, list | tuple) else [declared]
         # A class may have an attribute of this name for its own ends.
-        if not any(map(_is_feature_or_its_class, items)):
+        if not _holds_feature(declared):
             continue
         if items is not declared or not all(isinstance(item, Feature) for item in items):
             raise SetupError(
@@ -116,5 +126,7 @@ def features_of(cls: type) -> list[Feature[Any]]:
     return list(found.values())
 
 
-def _is_feature_or_its_class(item: object) -> bool:
+def _holds_feature(item: object) -> bool:
+    if isinstance(item, list | tuple | set | frozenset):
+        return any(map(_holds_feature, item))
     return issubclass(item if isinstance(item, type) else type(item), Feature)

@@ -37,6 +37,8 @@ class _LogHandler(logging.Handler):
             agent = agent if isinstance(agent, str) else self.running_agent()
             error_id = getattr(record, "error_id", None) if record.name == "actors" else None
             when, level, text = record.created, record.levelno, self.format(record)
+            if record.name == "actors":  # The line begins with the agent anyway.
+                text = text.removeprefix(f"{agent}: ")
             self.add(StoredLogEntry(when, level, record.name, agent, text, error_id))
         except Exception:
             self.handleError(record)

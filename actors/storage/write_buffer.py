@@ -52,6 +52,10 @@ class WriteBuffer:
     def unstored_bytes(self) -> int:
         return 0 if self._waiting is None else self._waiting.size
 
+    @property
+    def holds_output(self) -> bool:
+        return bool(self._held)
+
     def add(self, changes: Changes) -> None:
         """Put these in the next commit. The caller must not change them afterwards."""
         for part in changes.cleared:

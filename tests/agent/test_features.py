@@ -161,6 +161,9 @@ class OtherTally(Tally):
     ("features", "message"),
     [
         ([Tally], "must be a list of feature objects"),
+        ({Tally()}, "must be a list of feature objects"),
+        ([[Tally()]], "must be a list of feature objects"),
+        ([type("Deaf", (Feature,), {"on_connect": lambda *_: None})()], "would never run"),
         (Tally(), "must be a list of feature objects"),
         ([Tally(), Tally(2)], "one feature class twice"),
         ([Tally(), OtherTally()], "Tally and OtherTally both handle the rpc 'add'"),
@@ -305,7 +308,7 @@ async def does_nothing(*_):
 
 
 @pytest.mark.parametrize("hook", ["setup", "check", "greeting"])
-@pytest.mark.parametrize("method", [does_nothing, rpc(lambda *_: None)])
+@pytest.mark.parametrize("method", [does_nothing, rpc(lambda *_: None), classmethod(print)])
 def test_a_hook_that_would_not_run_as_written_stops_the_app(hook, method):
     feature = type("Wrong", (Feature,), {hook: method})
 
@@ -349,3 +352,50 @@ async def test_an_mcp_server_offers_its_resources_and_prompts():
         async with Client(transport) as client:
             assert (await client.read_resource("help://index")).contents[0].text == "Nothing yet."
             assert [each.name for each in (await client.list_prompts()).prompts] == ["explain"]
+
+
+@pytest.mark.parametrize(
+    ("decorator", "argument"),
+    [(on_route, "/_visits"), (on_route, "v/{id}"), (on_route, print), (on_frame, print)],
+)
+def test_a_route_or_frame_that_could_never_match_is_refused(decorator, argument):
+    with pytest.raises(SetupError, match=f"as in @{decorator.__name__}"):
+        decorator(argument)
+
+
+class Quota(Feature):
+    def setup(self):
+        self.kv.setdefault("used", 0)
+
+    @rpc
+    def use(self, fails: bool) -> int:
+        self.kv["used"] += 1
+        if fails:
+            raise UserError("No.")
+        return self.kv["used"]
+
+    @rpc
+    def write_afterwards(self) -> None:
+        self.after_commit(lambda: self.kv.update(used=100))
+
+
+class Metered(Agent):
+    features = (Quota(),)
+
+
+async def test_a_setup_whose_writes_roll_back_runs_again():
+    async with Sandbox(App([Metered])) as roost:
+        client = await roost.connect(Metered)
+        with pytest.raises(CallFailed, match="No"):
+            await client.call("use", True)
+
+        assert await client.call("use", False) == 1
+
+
+async def test_a_write_after_the_commit_is_an_error_even_if_the_turn_wrote_nothing(caplog):
+    async with Sandbox(App([Metered])) as roost:
+        client = await roost.connect(Metered)
+        await client.call("use", False)
+        await client.call("write_afterwards")
+
+    assert "outside a turn" in caplog.text

@@ -187,10 +187,16 @@ class AgentDefinition:
         if not _KIND.fullmatch(kind := kind_of(feature)):
             raise SetupError(f"{type(feature).__name__}: its kind, {kind!r}, {_KIND_RULE}.")
         for name, value in _members(type(feature)):
-            if name in _FEATURE_HOOKS and (marks_of(value) or inspect.iscoroutinefunction(value)):
+            is_plain = inspect.isfunction(value) and not marks_of(value)
+            if name in _FEATURE_HOOKS and (not is_plain or inspect.iscoroutinefunction(value)):
                 raise SetupError(
                     f"{type(feature).__name__}.{name} is a hook of Feature, so it must be a plain "
                     "`def` with no decorator."
+                )
+            if is_plain and name.startswith("on_") and name[3:] in get_args(Event):
+                raise SetupError(
+                    f"{type(feature).__name__}.{name} would never run. A feature marks such a "
+                    f'method with @on_event("{name[3:]}").'
                 )
             if inspect.isfunction(value):
                 named = (mark.key for mark in marks_of(value) if mark.by == "name")

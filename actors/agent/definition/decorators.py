@@ -59,11 +59,17 @@ def rpc(
 
 def on_frame(frame_type: str, *, readonly: bool = False) -> Callable[[F], F]:
     """Handle protocol frames of one type, as a turn: `method(connection, data: bytes)`."""
+    if not isinstance(frame_type, str):
+        raise SetupError('on_frame() takes the type of the frames, as in @on_frame("ping").')
     return _marker(Mark("frame", frame_type, readonly))
 
 
 def on_route(path: str) -> Callable[[F], F]:
     """Answer HTTP requests for one path below the agent's URL, in place of `on_request`."""
+    if not isinstance(path, str) or path.startswith("/") or "{" in path:
+        raise SetupError(
+            'on_route() takes one exact path with no slash before it, as in @on_route("_visits").'
+        )
     return _marker(Mark("route", path))
 
 

@@ -18,6 +18,7 @@ from actors.agent.jobs.table import JOBS_PART, Job
 from actors.agent.jobs.timing import Retry
 from actors.agent.turns import due_times
 from actors.agent.turns.interruption import TurnTooLong
+from actors.agent.turns.tasks import become_task
 from actors.agent.turns.turn import Turn
 from actors.errors import NotFound
 from actors.observability.logger import logger
@@ -33,6 +34,7 @@ class JobRunner:
         "_admitted",
         "_check_is_scheduled",
         "_has_paused",
+        "_has_rested",
         "_instance",
         "_long_job_timer",
         "_timer",
@@ -44,6 +46,8 @@ class JobRunner:
         self._timer: Timer | None = None
         self._long_job_timer: asyncio.TimerHandle | None = None
         self._check_is_scheduled = self._waiting = self._has_paused = False
+        self._has_rested = True
+        """Whether no job was due at the last look."""
         self._admitted: str | None = None
         """The last job whose crash was counted, so that a slow start does not count it again."""
         instance.due_times.on_jobs_changed = self.check_soon
@@ -72,7 +76,9 @@ class JobRunner:
         if due <= clock.now():
             self._waiting = True
             instance.tasks.start(self._run_next())
-        elif due != NEVER:
+            return
+        self._has_rested = True
+        if due != NEVER:
             self._timer = clock.call_at(due, self.check_due)
 
     def _next_due(self) -> float:
@@ -111,7 +117,12 @@ class JobRunner:
         turn = Turn(instance.turns)
         turn.can_wait = True
         turn.on_free.append(self._let_next_in)
+        has_rested, self._has_rested = self._has_rested, False
         try:
+            # The call that queued the job is answered first, since the job may block.
+            if has_rested and instance.buffer.holds_output:
+                await become_task()
+                await instance.buffer.stored()
             async with turn:
                 if not self._instance.leaving and (job := await self._begin(turn)):
                     await self._run(turn, job)

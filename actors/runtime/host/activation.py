@@ -13,12 +13,15 @@ from actors.agent.dispatch.dispatcher import Dispatcher
 from actors.agent.dispatch.job_runner import JobRunner
 from actors.agent.host_context import HostContext
 from actors.agent.instance import Instance
+from actors.agent.jobs.api import Jobs
 from actors.agent.turns.interruption import Interruption
 from actors.errors import OutcomeUnknown, StoredDataError
+from actors.observability.logger import logger
 from actors.protocol.error_mapping import log_store_unavailable, to_failure
 from actors.protocol.messages import (
     Attach,
     Attached,
+    CancelJob,
     Destroy,
     Detach,
     Failure,
@@ -40,6 +43,7 @@ from actors.storage.write_buffer import WriteBuffer
 _STAY_FOR_JOB_SECONDS = 3
 """This is longer than the sweeper looks ahead, so that it does not wake the agent again at once."""
 _PATIENCE_SECONDS: dict[type, float] = {Destroy: 2, Sleep: 4}
+_CANCEL_SECONDS = 2
 _HOLD_SECONDS = 1
 _SOONEST_RECHECK_SECONDS = 0.05
 _STAY_UNBORN_SECONDS = 1
@@ -49,6 +53,8 @@ _STAY_UNBORN_SECONDS = 1
 class ActivationHost(HostContext, Protocol):
     id: str
     draining: bool
+    last_crashed: str | None
+    """The last host whose crash this one has logged."""
     drain_seconds: float
     committer: Committer
     output: OutputWindows
@@ -89,6 +95,10 @@ class Activation:
     def _is_open(self) -> bool:
         return self.instance is not None and not self.instance.closed
 
+    @property
+    def _about(self) -> dict[str, str]:
+        return {"agent": self.agent}
+
     def receive(self, router: str, message: Attach | Request | StreamAck) -> None:
         instance = self.instance
         if type(message) is Request and instance and type(message.body) is Inspect:
@@ -122,10 +132,20 @@ class Activation:
             return
         if not instance.leaving:
             self._dispatcher.take(router, request)
-        if patience := _PATIENCE_SECONDS.get(type(action)):
+        if isinstance(action, CancelJob):
+            asyncio.get_running_loop().call_later(
+                _CANCEL_SECONDS, self._end_job, router, request, action.id, context=Context()
+            )
+        elif patience := _PATIENCE_SECONDS.get(type(action)):
             asyncio.get_running_loop().call_later(
                 patience, self._insist, router, request, context=Context()
             )
+
+    def _end_job(self, router: str, request: Request, id: str) -> None:
+        """A job that hangs holds the very turn that its cancellation waits for."""
+        jobs = self.instance and self.instance.find(Jobs)
+        if jobs and id in jobs.table.running:
+            self._insist(router, request)
 
     def _insist(self, router: str, request: Request) -> None:
         instance = self.instance
@@ -138,6 +158,8 @@ class Activation:
         """End all of the agent's work at once, as a crash would, but keep what has committed."""
         instance = self.instance
         if instance and not instance.closed:
+            if interruption.deadline is None:
+                logger.warning("%s: an operator ended its work.", self.agent, extra=self._about)
             lifecycle.close(instance)
             instance.buffer.put(HEAD, INTERRUPTED, interruption.encode())
             self._release(crashed=True)
@@ -190,6 +212,7 @@ class Activation:
                 claim = claim._replace(head=await self._thaw(token, claim.head))
             if claim.head is None:
                 return self._end(None)
+            self._log_crash(claim.previous_owner)
             buffer = WriteBuffer(self.agent, token, claim.head, host.committer, self.abandon)
             interruption = Interruption.recent(claim.head)
             after_crash = claim.previous_owner is not None or interruption is not None
@@ -215,6 +238,13 @@ class Activation:
         if self._task is asyncio.current_task():
             self._task = None
         return None
+
+    def _log_crash(self, previous: str | None) -> None:
+        """Only the first of a shared host's many agents says so."""
+        if previous not in (None, self._host.id, self._host.last_crashed):
+            self._host.last_crashed = previous
+            message = "%s: the process that ran it has died, so it wakes in another."
+            logger.warning(message, self.agent, extra=self._about)
 
     async def _claim(self, token: str) -> Claim:
         host, attempts = self._host, 0

@@ -109,8 +109,8 @@ class Unruly(Agent[Count]):
         return await Strict.named(f"woken-by-{self.name}").add()
 
     @rpc
-    def later(self, method: str) -> None:
-        self.queue(getattr(self, method), retry=Retry(attempts=100, delay=0))
+    def later(self, method: str) -> str:
+        return self.queue(getattr(self, method), retry=Retry(attempts=100, delay=0))
 
     @rpc
     def failures(self) -> list[tuple[int, str]]:

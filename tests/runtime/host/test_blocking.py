@@ -113,6 +113,7 @@ async def test_an_agent_that_crashes_a_shared_host_gets_its_own(server, roost):
             await crasher.call("crash")
         assert await neighbour.call("pid") == pid
         await neighbour.close()
+    assert "the process that ran it has died" in server.output()
 
 
 @pytest.mark.parametrize(
@@ -139,6 +140,19 @@ async def test_an_operator_ends_an_agent_that_spins(server, roost, kind, method,
     assert all(isinstance(each, Exception) for each in errors)
     async with connect(server.url, *agent.split("/")) as client:
         assert await client.call("add") == (1 if command == "destroy" else 2)
+
+
+@pytest.mark.parametrize("kind", ["strict", "crowded"])
+@pytest.mark.parametrize("method", ["hang", "spin"])
+async def test_a_job_that_hangs_gives_its_id_and_can_be_cancelled(server, roost, kind, method):
+    agent = f"{kind}/job-{method}"
+    async with connect(server.url, *agent.split("/")) as client:
+        job = await asyncio.wait_for(client.call("later", method), 60)
+
+        await roost("cancel", agent, job)
+
+        assert await client.call("add") == 1
+        assert await client.call("failures") == []
 
 
 async def test_an_agent_that_spins_as_it_starts_can_be_destroyed(server, roost):

@@ -108,14 +108,20 @@ def agent_routes(
         owner = await store.owner(agent)
         return await hosts.activity(owner, agent) if owner else None
 
-    async def insist(agent: str, command: Coroutine[Any, Any, object], patience: float) -> None:
-        """A host obeys within `patience` seconds unless its loop is blocked. Then it is ended."""
+    async def insist(
+        agent: str, command: Coroutine[Any, Any, object], patience: float, *, may_wait: bool = False
+    ) -> None:
+        """A host obeys within `patience` seconds unless its loop is blocked. Then it is ended.
+
+        A command that `may_wait` behind an ordinary turn ends only a host that is seen to block.
+        """
         done = asyncio.create_task(command)
         try:
             await asyncio.wait([done], timeout=patience)
             host = await store.owner(agent)
             while host and not done.done():
-                await hosts.force(host, agent)
+                if not may_wait or ((seen := await hosts.activity(host, agent)) and seen.blocked):
+                    await hosts.force(host, agent)
                 await asyncio.wait([done], timeout=_FORCE_AGAIN_SECONDS)
             await done
         finally:
@@ -200,8 +206,8 @@ def agent_routes(
 
     @routes.delete("/agent/job", status_code=204)
     async def cancel_job(agent: Existing, job: str) -> None:
-        """Remove a job that waits or has failed."""
-        await ask(agent, messages.Inspect(messages.CancelJob(job)))
+        """Remove a job that waits, hangs or has failed."""
+        await insist(agent, ask(agent, messages.Inspect(messages.CancelJob(job))), 5, may_wait=True)
 
     @routes.post("/agent/sleep", status_code=204)
     async def put_to_sleep(agent: Existing) -> None:
