@@ -1,6 +1,7 @@
 """The gateway's admin routes. Whoever mounts them decides who may call them."""
 
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from typing import Annotated, Any
 
 import msgspec
@@ -9,10 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from inference.gateway.keys import ApiKeys
 from inference.gateway.log import CallLog, LogFilter
+from inference.gateway.periods import Period, Step
 from inference.gateway.redis_pool import REDIS_ERRORS
-from inference.gateway.totals import Dimension, Interval
+from inference.gateway.totals import Dimension
 from inference.protocol import Json
 from inference.settings import InferenceSettings
+
+End = Annotated[str | None, Query(description="An ISO date, or a date and time.")]
 
 
 class NewKey(BaseModel):
@@ -29,6 +33,13 @@ async def _report_redis_errors() -> AsyncIterator[None]:
         raise HTTPException(503, "Redis is unreachable or full.") from None
 
 
+def _period(since: End = None, until: End = None, timezone: str = "UTC") -> Period:
+    try:
+        return Period.parse(since, until, timezone)
+    except ValueError as error:
+        raise HTTPException(422, str(error)) from None
+
+
 def admin_router(settings: InferenceSettings, keys: ApiKeys, log: CallLog) -> APIRouter:
     router = APIRouter(tags=["gateway"], dependencies=[Depends(_report_redis_errors)])
 
@@ -43,20 +54,26 @@ def admin_router(settings: InferenceSettings, keys: ApiKeys, log: CallLog) -> AP
     @router.get("/log")
     async def search_log(
         search: Annotated[LogFilter, Depends()],
+        period: Annotated[Period, Depends(_period)],
         limit: Annotated[int, Query(ge=1, le=1000)] = 50,
         before: Annotated[str | None, Query(pattern=r"^[1-9][0-9]{0,14}-[0-9]{1,15}$")] = None,
         scan: Annotated[int | None, Query(ge=1, description="The most calls to look at.")] = None,
     ) -> Json:
         """List calls, newest first. To get older ones, pass the answer's `next` as `before`."""
-        calls, position = await log.search(search, limit, before, scan)
+        calls, position = await log.search(search, period, limit, before, scan)
         return {"calls": msgspec.to_builtins(calls), "next": position}
 
     @router.get("/totals")
     async def read_totals(
-        by: Dimension = "model", step: Interval = "day", days: Annotated[int, Query(ge=1)] = 7
+        period: Annotated[Period, Depends(_period)],
+        by: Dimension = "model",
+        step: Step = "day",
+        days: Annotated[int, Query(ge=1, description="The period, if there is no `since`.")] = 7,
     ) -> Any:
+        if not period.since:
+            period = replace(period, since=period.start_of_last(days, step))
         await log.flush()
-        return msgspec.to_builtins(await log.totals.read(by, step, days))
+        return msgspec.to_builtins(await log.totals.read(by, period, step))
 
     @router.get("/keys")
     async def list_keys() -> Any:

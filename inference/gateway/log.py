@@ -16,6 +16,7 @@ import msgspec
 from prometheus_client import generate_latest
 
 from inference.gateway import metrics
+from inference.gateway.periods import Period
 from inference.gateway.records import CallOutcome, CallRecord
 from inference.gateway.redis_pool import REDIS_ERRORS, GatewayRedis
 from inference.gateway.totals import Totals
@@ -29,6 +30,7 @@ TRIM_SECONDS = 3600
 BATCH_RECORDS = 500
 WAITING_RECORDS = 10_000
 PAGE_RECORDS = 200
+CLOCK_SKEW_SECONDS = 900
 
 # KEYS: the number of this writer's last batch, the log, and then the hashes to add to.
 # ARGV: the batch's number, how many entries to keep, the oldest id to keep, the expiry time and
@@ -55,10 +57,11 @@ class LogFilter:
     """An agent, or a kind of agent."""
     outcome: CallOutcome | None = None
     text: str | None = None
-    """Words in the prompt, the answer or the error, in any case."""
+    """Words in the prompt, the answer or the error, in any case, or a call's id."""
 
     def matches(self, record: CallRecord) -> bool:
         texts = (record.prompt, record.answer, record.error)
+        text = (self.text or "").strip().casefold()
         return (
             self.id in (None, record.id)
             and self.model in (None, record.model, record.answered_by)
@@ -66,7 +69,7 @@ class LogFilter:
             and self.user in (None, record.user)
             and self.agent in (None, record.agent, (record.agent or "").partition("/")[0])
             and self.outcome in (None, record.outcome)
-            and (not self.text or any(self.text.casefold() in x.casefold() for x in texts if x))
+            and (text in ("", record.id) or any(text in x.casefold() for x in texts if x))
         )
 
 
@@ -123,7 +126,12 @@ class CallLog:
                 self._batch = []
 
     async def search(
-        self, search: LogFilter, limit: int, before: str | None = None, scan: int | None = None
+        self,
+        search: LogFilter,
+        period: Period,
+        limit: int,
+        before: str | None = None,
+        scan: int | None = None,
     ) -> tuple[list[CallRecord], str | None]:
         """Return matching records, newest first, and the value of `before` for the next page.
 
@@ -132,13 +140,15 @@ class CallLog:
         await self.flush()
         found: list[CallRecord] = []
         seen = 0
+        # A record is written after its call began, though Redis's clock may be behind ours.
+        oldest = max(self._oldest(), (period.since - CLOCK_SKEW_SECONDS) * 1000)
         while page := await self._redis.client.xrevrange(
-            self._stream, f"({before}" if before else "+", self._oldest(), PAGE_RECORDS
+            self._stream, f"({before}" if before else "+", oldest, PAGE_RECORDS
         ):
             for position, fields in page:
                 before = position.decode()
                 record = msgspec.json.decode(fields[b"record"], type=CallRecord)
-                if search.matches(record):
+                if period.since <= record.time < period.until and search.matches(record):
                     found.append(record)
                 seen += 1
                 if len(found) == limit or seen == scan:

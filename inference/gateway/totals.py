@@ -1,22 +1,31 @@
-"""Sums of calls, tokens and cost by the hour and the day."""
+"""Sums of calls, tokens and cost, for any period.
+
+Each call is added to a bucket for its day in UTC, one for its hour and one for its quarter of an
+hour. A period is read from the longest buckets that fit into it.
+"""
 
 import time
+from bisect import bisect_right
 from collections import defaultdict
-from typing import Literal
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import replace
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from inference.gateway.periods import DAY, HOUR, QUARTER, Period, Step
 from inference.gateway.records import CallRecord
 from inference.gateway.redis_pool import GatewayRedis
 from inference.protocol import AGENTS
 
 Dimension = Literal["model", "key", "user", "agent"]
-Interval = Literal["hour", "day"]
 Sums = dict[str, dict[str, float]]
 """What to add to each field of each Redis hash."""
 
-STEP_SECONDS: dict[Interval, int] = {"hour": 3600, "day": 86400}
-HOURLY_DAYS = 7
+QUARTER_DAYS = 7
+_BUCKETS = {DAY: "day", HOUR: "hour", QUARTER: "quarter"}
+_FINER = {DAY: HOUR, HOUR: QUARTER}
+_HASHES_AT_ONCE = 100
 _Names = tuple[tuple[str, str], ...]
 """Each dimension in which a call counts, with its name there."""
 
@@ -26,6 +35,8 @@ class Total(Struct):
     name: str
     requests: int = 0
     errors: int = 0
+    failed_attempts: int = 0
+    """These include attempts that a retry or a fallback made good."""
     cached: int = 0
     input_tokens: int = 0
     output_tokens: int = 0
@@ -34,64 +45,115 @@ class Total(Struct):
     """The durations of all the requests, added together."""
     key: str | None = None
     """In totals by user, the gateway key that named this user. The app's own users have none."""
+    rounded: bool = False
+    """Whether an end of its step was moved to a whole hour or day, for lack of finer sums."""
 
 
-MEASURES = Total.__struct_fields__[2:-1]
 _KEYS_USERS = "key-user"
 """The users that keys name have hashes of their own, since any text can be an app's user id."""
+
+
+class _Bucket(NamedTuple):
+    start: int
+    length: int
+
+    def parts(self) -> list["_Bucket"]:
+        finer = _FINER[self.length]
+        return [_Bucket(at, finer) for at in range(self.start, self.start + self.length, finer)]
 
 
 class Totals:
     def __init__(self, redis: GatewayRedis, days: int) -> None:
         self._redis = redis
-        self._days: dict[Interval, int] = {"hour": min(days, HOURLY_DAYS), "day": days}
+        self._days = {DAY: days, HOUR: days, QUARTER: min(days, QUARTER_DAYS)}
 
     def increments(self, records: list[CallRecord]) -> tuple[Sums, dict[str, int]]:
         """Return what the records add, and when each hash expires."""
         groups: dict[tuple[int, _Names], list[CallRecord]] = defaultdict(list)
         for record in records:
-            groups[int(record.time) // 3600 * 3600, _names(record)].append(record)
+            groups[int(record.time) // QUARTER * QUARTER, _names(record)].append(record)
         sums: Sums = defaultdict(lambda: defaultdict(float))
         expiries = {}
-        for (hour, names), group in groups.items():
-            amounts = [sum(column) for column in zip(*map(_amounts, group), strict=True)]
-            for step, length in STEP_SECONDS.items():
-                start = hour // length * length
-                for dimension, name in names:
-                    key = self._key(dimension, step, start)
-                    expiries[key] = start + length + self._days[step] * 86400
-                    for measure, amount in zip(MEASURES, amounts, strict=True):
-                        if amount:
-                            sums[key][f"{measure}:{name}"] += amount
+        for (quarter, names), group in groups.items():
+            fields = list(_fields(names, group))
+            for length, days in self._days.items():
+                bucket = _Bucket(quarter // length * length, length)
+                for dimension, field, amount in fields:
+                    key = self._key(dimension, bucket)
+                    expiries[key] = (quarter // DAY + 1 + days) * DAY
+                    sums[key][field] += amount
         return sums, expiries
 
-    async def read(self, by: Dimension, step: Interval, days: int) -> list[Total]:
-        totals = await self._read(by, step, days)
-        if by == "user":
-            for total in await self._read(_KEYS_USERS, step, days):
-                total.key, _, total.name = total.name.partition(":")
-                totals.append(total)
-        return sorted(totals, key=lambda total: (total.start, total.name, total.key or ""))
+    async def read(self, by: Dimension, period: Period, step: Step) -> list[Total]:
+        tomorrow = (int(time.time()) // DAY + 1) * DAY
+        oldest = max(tomorrow - (self._days[DAY] + 1) * DAY, 0)
+        kept = replace(period, since=max(period.since, oldest), until=min(period.until, tomorrow))
+        edges = kept.edges(step)
+        buckets, rounded = await self._cover(edges)
+        totals: dict[tuple[int, str, str], Total] = {}
+        for dimension in (by, _KEYS_USERS) if by == "user" else (by,):
+            async for bucket, fields in self._hashes(dimension, list(buckets)):
+                start = buckets[bucket]
+                for field, value in fields.items():
+                    measure, _, name = field.decode().partition(":")
+                    key, name = name.split(":", 1) if dimension == _KEYS_USERS else ("", name)
+                    if (total := totals.get(place := (start, name, key))) is None:
+                        total = Total(start, name, key=key or None, rounded=start in rounded)
+                        totals[place] = total
+                    amount = getattr(total, measure) + float(value)
+                    is_count = measure not in ("dollars", "seconds")
+                    setattr(total, measure, int(amount) if is_count else round(amount, 9))
+        return [totals[place] for place in sorted(totals)]
 
-    async def _read(self, by: str, step: Interval, days: int) -> list[Total]:
-        length = STEP_SECONDS[step]
-        latest = int(time.time()) // length * length
-        starts = range(latest, latest - min(days, self._days[step]) * 86400, -length)[::-1]
-        totals: dict[tuple[int, str], Total] = {}
-        for start in starts:
-            # A scan, since an app with many users has a large hash.
-            async for field, value in self._redis.client.hscan_iter(
-                self._key(by, step, start), count=1000
-            ):
-                measure, _, name = field.decode().partition(":")
-                total = totals.setdefault((start, name), Total(start, name))
-                amount = float(value)
-                is_count = measure not in ("dollars", "seconds")
-                setattr(total, measure, int(amount) if is_count else round(amount, 9))
-        return list(totals.values())
+    async def _cover(self, edges: list[int]) -> tuple[dict[_Bucket, int], set[int]]:
+        """Return the buckets to read, each with the start of its step, and the rounded steps."""
+        buckets, rounded = {}, set()
+        waiting = [_Bucket(at, DAY) for at in range(edges[0] // DAY * DAY, edges[-1], DAY)]
+        while waiting:
+            bucket = waiting.pop()
+            first, middle, last = (
+                bisect_right(edges, bucket.start + offset)
+                for offset in (0, bucket.length // 2, bucket.length - 1)
+            )
+            if first != last:
+                if (parts := await self._split(bucket)) is not None:
+                    waiting += parts
+                    continue
+                rounded.update(edges[max(first - 1, 0) : last])
+            if 0 < middle < len(edges):
+                buckets[bucket] = edges[middle - 1]
+        return buckets, rounded
 
-    def _key(self, dimension: str, step: Interval, start: int) -> str:
-        return f"{self._redis.prefix}totals:{dimension}:{step}:{start}"
+    async def _split(self, bucket: _Bucket) -> list[_Bucket] | None:
+        """Return the parts of a bucket that have calls, or None if some are no longer kept."""
+        # The whole is read first, so a call that is added meanwhile cannot look like a lost part.
+        counts = {
+            each: sum(float(n) for field, n in fields.items() if field.startswith(b"requests:"))
+            async for each, fields in self._hashes("key", [bucket, *bucket.parts()])
+        }
+        whole = counts.pop(bucket)
+        return [part for part, n in counts.items() if n] if sum(counts.values()) >= whole else None
+
+    async def _hashes(
+        self, dimension: str, buckets: list[_Bucket]
+    ) -> AsyncIterator[tuple[_Bucket, dict[bytes, bytes]]]:
+        client = self._redis.client
+        for at in range(0, len(buckets), _HASHES_AT_ONCE):
+            some = buckets[at : at + _HASHES_AT_ONCE]
+            # Scans, since an app with many users has large hashes.
+            reads = client.pipeline(transaction=False)
+            for bucket in some:
+                reads.hscan(self._key(dimension, bucket), count=250)
+            for bucket, (cursor, fields) in zip(some, await reads.execute(), strict=True):
+                while cursor:
+                    cursor, more = await client.hscan(
+                        self._key(dimension, bucket), cursor, count=1000
+                    )
+                    fields |= more
+                yield bucket, fields
+
+    def _key(self, dimension: str, bucket: _Bucket) -> str:
+        return f"{self._redis.prefix}totals:{dimension}:{_BUCKETS[bucket.length]}:{bucket.start}"
 
 
 def _names(record: CallRecord) -> _Names:
@@ -103,13 +165,19 @@ def _names(record: CallRecord) -> _Names:
     return ("model", record.answered_by or record.model), ("key", record.key), user, ("agent", kind)
 
 
-def _amounts(record: CallRecord) -> tuple[float, ...]:
-    return (
-        1,
-        record.outcome in ("error", "refused"),
-        record.outcome == "cached",
-        record.input_tokens,
-        record.output_tokens,
-        record.dollars or 0,
-        record.seconds,
-    )
+def _fields(names: _Names, records: list[CallRecord]) -> Iterator[tuple[str, str, float]]:
+    """Each dimension and field that these calls add to, with the amount."""
+    amounts = {
+        "requests": len(records),
+        "errors": sum(each.outcome in ("error", "refused") for each in records),
+        "cached": sum(each.outcome == "cached" for each in records),
+        "input_tokens": sum(each.input_tokens for each in records),
+        "output_tokens": sum(each.output_tokens for each in records),
+        "dollars": sum(each.dollars or 0 for each in records),
+        "seconds": sum(each.seconds for each in records),
+    }
+    failed = [a.model for each in records for a in each.attempts if a.outcome == "error"]
+    for dimension, name in names:
+        yield from ((dimension, f"{measure}:{name}", n) for measure, n in amounts.items() if n)
+        for model in failed:  # It counts against the model that failed, whichever one answered.
+            yield dimension, f"failed_attempts:{model if dimension == 'model' else name}", 1

@@ -6,15 +6,19 @@ from typing import Annotated, Any, Literal
 import typer
 
 from actors.cli.arguments import Json
-from actors.cli.output import as_utc, one_line, show, show_field, show_rows
+from actors.cli.output import as_utc, note, one_line, show, show_field, show_rows
 from actors.cli.remote import DEFAULT_URL, Token, Url, ask, segment
 from actors.errors import NotFound
 
 Filter = Annotated[str | None, typer.Option()]
+Since = Annotated[str | None, typer.Option(help="The first day, or a date and time.")]
+Until = Annotated[str | None, typer.Option(help="The last day, or a date and time.")]
+Timezone = Annotated[str, typer.Option(help="The zone of the dates, such as Asia/Tokyo.")]
 
+_PAGE = 1000
 _CELL_WIDTH = 48
 _CALL_COLUMNS = (
-    *("time", "id", "model", "outcome", "agent", "user"),
+    *("time", "id", "model", "asked_for", "outcome", "agent", "user"),
     *("input_tokens", "output_tokens", "dollars", "seconds"),
 )
 
@@ -31,15 +35,30 @@ def log(
     agent: Filter = None,
     key: Filter = None,
     outcome: Literal["ok", "cached", "error", "refused", "cancelled"] | None = None,
-    limit: Annotated[int, typer.Option(min=1, max=1000)] = 20,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = "UTC",
+    limit: Annotated[int, typer.Option(min=1)] = 20,
     url: Url = DEFAULT_URL,
     token: Token = None,
     as_json: Json = False,
 ) -> None:
     """List the latest calls, newest last."""
     search = {"text": text, "model": model, "user": user, "agent": agent, "key": key}
-    page = ask(url, token, "gateway/log", {**search, "outcome": outcome, "limit": limit})
-    show_rows(page["calls"][::-1], _CALL_COLUMNS, _cell, as_json, "No call matches.")
+    search |= {"outcome": outcome, "since": since, "until": until, "timezone": timezone}
+    calls: list[dict[str, Any]] = []
+    before = None
+    while len(calls) < limit:
+        paging = {"before": before, "limit": min(_PAGE, limit - len(calls))}
+        page = ask(url, token, "gateway/log", {**search, **paging})
+        calls += page["calls"]
+        if not (before := page["next"]):
+            break
+    if not as_json:  # As in the totals, a call stands under the model that answered.
+        calls = [
+            c | {"model": c["answered_by"] or c["model"], "asked_for": c["model"]} for c in calls
+        ]
+    show_rows(calls[::-1], _CALL_COLUMNS, _cell, as_json, "No call matches.")
 
 
 @gateway.command("show")
@@ -67,18 +86,24 @@ def show_call(
 @gateway.command()
 def totals(
     by: Literal["model", "key", "user", "agent"] = "model",
-    step: Literal["day", "hour"] = "day",
-    days: Annotated[int, typer.Option(min=1)] = 7,
+    step: Literal["day", "hour", "all"] = "day",
+    days: Annotated[int, typer.Option(min=1, help="The period, if there is no --since.")] = 7,
+    since: Since = None,
+    until: Until = None,
+    timezone: Timezone = "UTC",
     url: Url = DEFAULT_URL,
     token: Token = None,
     as_json: Json = False,
 ) -> None:
     """Sum calls, tokens and cost over time."""
-    rows = ask(url, token, "gateway/totals", {"by": by, "step": step, "days": days})
-    columns = [name for name in rows[0] if name != "key"] if rows else []
+    period = {"days": days, "since": since, "until": until, "timezone": timezone}
+    rows = ask(url, token, "gateway/totals", {"by": by, "step": step, **period})
+    columns = [name for name in rows[0] if name not in ("key", "rounded")] if rows else []
     if any(row.get("key") for row in rows):
         columns.insert(columns.index("name") + 1, "key")
     show_rows(rows, columns, _cell, as_json, "No calls in that time.")
+    if any(row["rounded"] for row in rows):
+        note("Some calls are kept only by the hour or the day, so the period was rounded to those.")
 
 
 @keys.command("list")
