@@ -165,12 +165,23 @@ class ApprovalIndex(ShardedIndex):
     def oldest(self, limit: int) -> list[PendingApproval]:
         return self._select("TRUE", [], limit)
 
+    def following(
+        self, created: float, id: str, run: str | None, limit: int
+    ) -> list[PendingApproval]:
+        where = "(created, id) > (?, ?) AND (? IS NULL OR entry ->> 'run' = ?)"
+        return self._select(where, [created, id, run, run], limit)
+
+    @staticmethod
+    async def page(limit: int, after: tuple[float, str], run: str | None) -> list[PendingApproval]:
+        """The approvals of all shards that follow a time of creation and an id."""
+        return await _merged(limit, "following", *after, run)
+
     def waiting_for(self, user_id: str, shared: list[str], limit: int) -> list[PendingApproval]:
         marks = ", ".join("?" * len(shared))
         where = f"audience = ? OR (audience IN ({marks}) AND requester IS NOT ?)"
         return self._select(where, [user_audience(user_id), *shared, user_id], limit)
 
-    def _select(self, where: str, values: list[str], limit: int) -> list[PendingApproval]:
+    def _select(self, where: str, values: list[Any], limit: int) -> list[PendingApproval]:
         query = f"SELECT entry FROM approvals WHERE {where} ORDER BY created, id LIMIT ?"
         rows = self.sql(query, *values, limit)
         return [PendingApproval.model_validate_json(row["entry"]) for row in rows]

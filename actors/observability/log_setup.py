@@ -15,6 +15,7 @@ from actors.observability.log_store import LogWriter, StoredLogEntry
 from actors.observability.masking import mask
 from actors.observability.terminal import printable
 from actors.observability.trace_setup import flush_traces
+from actors.observability.tracing import trace_of
 from actors.storage.redis.store import RedisStore
 
 PRINT = "print"
@@ -39,7 +40,8 @@ class _LogHandler(logging.Handler):
             when, level, text = record.created, record.levelno, self.format(record)
             if record.name == "actors":  # The line begins with the agent anyway.
                 text = text.removeprefix(f"{agent}: ")
-            self.add(StoredLogEntry(when, level, record.name, agent, text, error_id))
+            trace = trace_of(record.exc_info[1] if record.exc_info else None)
+            self.add(StoredLogEntry(when, level, record.name, agent, text, error_id, trace))
         except Exception:
             self.handleError(record)
 

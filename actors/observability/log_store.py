@@ -35,6 +35,7 @@ class StoredLogEntry(msgspec.Struct, array_like=True, gc=False):
     agent: str | None
     text: str
     error_id: str | None = None
+    trace: str | None = None
 
 
 Found = tuple[str, StoredLogEntry]
@@ -111,6 +112,10 @@ class LogStore:
                 found.append((id, entry))
         return found[::-1], newest or _BEFORE_FIRST
 
+    async def preceding(self, before: str, wanted: Filter, limit: int) -> list[Found]:
+        """The last entries before that id that match, oldest first."""
+        return await _last(self._log, wanted, limit, before)
+
     async def following(self, after: str, wanted: Filter, limit: int) -> tuple[list[Found], str]:
         """The next entries that match, and the id to continue from."""
         found: list[Found] = []
@@ -126,10 +131,23 @@ class LogStore:
         return id != _BEFORE_FIRST and await self._log.has_dropped(id)
 
     async def error(self, error_id: str) -> Found | None:
-        async for id, entry in _entries(self._errors):
-            if entry.error_id == error_id:
-                return id, entry
-        return None
+        return next(iter(await self.errors(lambda entry: entry.error_id == error_id, 1)), None)
+
+    async def errors(self, wanted: Filter, limit: int) -> list[Found]:
+        """The last errors with an id that match, oldest first."""
+        return await _last(self._errors, wanted, limit)
+
+
+async def _last(
+    log: CappedLog, wanted: Filter, limit: int, before: str | None = None
+) -> list[Found]:
+    found: list[Found] = []
+    async for id, data in log.scan(before=before):
+        if len(found) == limit:
+            break
+        if wanted(entry := msgspec.msgpack.decode(data, type=StoredLogEntry)):
+            found.append((id, entry))
+    return found[::-1]
 
 
 async def _entries(log: CappedLog, after: str | None = None) -> AsyncIterator[Found]:

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import Span as OtelSpan
 
 AGENT = "roost.agent"
+_TRACE_OF_ERROR = "_roost_trace"
 
 Attributes = Mapping[str, str | int | None]
 Starter = Callable[[str, str | None, str | None, float | None], "OtelSpan"]
@@ -34,6 +35,12 @@ class Span:
             return None
         context = self._otel.get_span_context()
         return f"00-{context.trace_id:032x}-{context.span_id:016x}-{context.trace_flags:02x}"
+
+    @property
+    def trace_id(self) -> str | None:
+        """None if the span has ended, or its trace is not kept."""
+        context = self._otel.get_span_context() if self._otel else None
+        return f"{context.trace_id:032x}" if context and context.trace_flags.sampled else None
 
     def note(self, attributes: Attributes) -> None:
         if self._otel:
@@ -58,6 +65,11 @@ def current(agent: str) -> str | None:
     """The `traceparent` of the agent's span that this code runs in."""
     running = _current.get()
     return running.traceparent if running.agent == agent else None
+
+
+def trace_of(error: BaseException | None) -> str | None:
+    """The id of the trace in which an error was raised, or else of the one that is running."""
+    return getattr(error, _TRACE_OF_ERROR, None) or _current.get().trace_id
 
 
 def begin(
@@ -87,6 +99,9 @@ def ending(begun: Span) -> Iterator[Span]:
     try:
         yield begun
     except Exception as error:
+        # An error is logged further up, after the span has ended.
+        if trace := begun.trace_id:
+            _mark(error, trace)
         begun.end(type(error).__name__)
         raise
     finally:
@@ -103,3 +118,9 @@ def inside(begun: Span) -> Iterator[Span]:
             yield begun
     finally:
         _current.set(outer)
+
+
+def _mark(error: BaseException, trace: str) -> None:
+    vars(error)[_TRACE_OF_ERROR] = trace
+    for each in error.exceptions if isinstance(error, BaseExceptionGroup) else ():
+        _mark(each, trace)

@@ -126,6 +126,7 @@ class Query(_Message, tag=1):
     parameters: bytes
     write: bool
     limit: int
+    offset: int = 0
 
 
 class RetryJob(_Message, tag=2):

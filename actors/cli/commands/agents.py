@@ -12,6 +12,7 @@ from actors.cli.arguments import Agent, Json, agent_id, parse_value
 from actors.cli.output import note, show, show_table
 from actors.cli.remote import DEFAULT_URL, Token, Url, ask, run
 from actors.cli.times import TIME_HELP, parse_time
+from actors.errors import RoostError
 from actors.observability.terminal import printable
 
 _PAGE = 1000
@@ -73,10 +74,16 @@ def sql(
     text = sys.stdin.read() if query == "-" else query
     values = [_parameter(each) for each in params or ()]
     body = {"query": text, "params": values, "write": write, "limit": limit}
-    result = ask(url, token, "agent/sql", {"id": agent_id(agent)}, method="POST", json=body)
+    try:
+        result = ask(url, token, "agent/sql", {"id": agent_id(agent)}, method="POST", json=body)
+    except RoostError as error:
+        if str(error).endswith("changes were not allowed."):
+            raise RoostError(f"{error} Pass --write.") from None
+        raise
     columns = _distinct(result["columns"])
     if not result["rows"]:
-        note("The change is stored." if result["changed"] else "No rows.")
+        changed = f"The change is stored. Rows changed: {result['rows_changed']:,}."
+        note(changed if result["changed"] else "No rows.")
     elif as_json:
         for row in result["rows"]:
             show(dict(zip(columns, row, strict=True)), as_json)

@@ -38,9 +38,13 @@ class StepStatus(BaseModel):
     """Who may decide an approval."""
     child: str | None
     """The id of a child's run."""
+    event: str | None
+    """The name of the event that it waits for."""
 
 
 class RunStatus(RunInfo):
+    resumable: bool
+    """Whether changed code stopped it, so that it can be resumed or cancelled."""
     args: list[Any]
     kwargs: dict[str, Any]
     steps: list[StepStatus]
@@ -73,7 +77,8 @@ def info_of(journal: Journal) -> RunInfo:
 
 
 def status_of(journal: Journal, with_steps: bool) -> RunStatus:
-    status = RunStatus(**dict(info_of(journal)), args=[], kwargs={}, steps=[])
+    resumable = journal.record.resumable
+    status = RunStatus(**dict(info_of(journal)), resumable=resumable, args=[], kwargs={}, steps=[])
     if with_steps:
         status.args, status.kwargs = unpack(journal.arguments())
         status.steps = list(map(_step_status, journal.entries.values()))
@@ -100,4 +105,5 @@ def _step_status(entry: JournalEntry) -> StepStatus:
         error=entry.error,
         by=entry.subject if entry.kind == "approval" else None,
         child=entry.subject if entry.kind == "child" else None,
+        event=entry.subject if entry.kind == "event" else None,
     )

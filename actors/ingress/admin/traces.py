@@ -38,6 +38,7 @@ class TraceSummary(BaseModel):
 
 class TracePage(BaseModel):
     traces: list[TraceSummary] = Field(description="Those with the latest spans first.")
+    next: str | None = Field(description="The `before` of the next page.")
     sample: float = Field(description="The share of traces that is kept.")
 
 
@@ -52,16 +53,22 @@ def trace_routes(span_store: SpanStore, app_name: str, sample: float) -> APIRout
     @routes.get("")
     async def list_traces(
         agent: Annotated[str, Query(description="KIND or KIND/NAME.")] = "",
+        mentions: Annotated[
+            str, Query(description="A span's attribute, such as a call's id.")
+        ] = "",
+        before: Annotated[str | None, Query(pattern=r"^[0-9]{1,12}\.[0-9]{1,9}-[0-9a-f]+$")] = None,
         limit: Annotated[int, Query(ge=1, le=1000)] = 100,
     ) -> TracePage:
         def involves(span: StoredSpan) -> bool:
             owner = span.attributes[AGENT]
-            return agent in ("", owner, owner.partition("/")[0])
+            is_named = agent.strip() in ("", owner, owner.partition("/")[0])
+            return is_named and (not mentions or mentions in span.attributes.values())
 
         found = [each for each in (await span_store.traces()).values() if any(map(involves, each))]
-        return TracePage(
-            traces=list(map(_summary, heapq.nlargest(limit, found, _end))), sample=sample
-        )
+        found = [each for each in found if not before or _position(each) < before]
+        page = heapq.nlargest(limit, found, _position)
+        following = _position(page[-1]) if len(found) > limit else None
+        return TracePage(traces=list(map(_summary, page)), next=following, sample=sample)
 
     @routes.get("/{id}")
     async def show_trace(id: str) -> list[SpanView]:
@@ -83,6 +90,11 @@ def trace_routes(span_store: SpanStore, app_name: str, sample: float) -> APIRout
 
 def _end(spans: list[StoredSpan]) -> float:
     return max(span.ended for span in spans)
+
+
+def _position(spans: list[StoredSpan]) -> str:
+    """Text that sorts traces by their ends."""
+    return f"{_end(spans):019.6f}-{spans[0].trace}"
 
 
 def _summary(spans: list[StoredSpan]) -> TraceSummary:

@@ -1,18 +1,20 @@
 """The admin API for workflows and approvals. A decision is made as the admin who is signed in."""
 
+from datetime import datetime
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request
 from pydantic import BaseModel
 
 from actors.app import App
-from actors.errors import NotFound
-from actors.features.approvals import PendingApproval
+from actors.errors import InvalidInput, NotFound
+from actors.features.approvals import ApprovalIndex, PendingApproval
 from actors.features.workflows.handle import RunHandle
 from actors.features.workflows.ids import new_id
 from actors.features.workflows.index import LONGEST_PAGE, RunPage, list_runs
 from actors.features.workflows.info import RunState
 from actors.features.workflows.status import RunStatus
+from actors.ingress.admin.audit_details import record_change
 
 Limit = Annotated[int, Query(ge=1, le=LONGEST_PAGE)]
 
@@ -109,10 +111,12 @@ def workflow_routes(app: App) -> APIRouter:
 
     @router.post("/runs/{id}/approve", status_code=204)
     async def approve_run(id: str, verdict: NamedVerdict, request: Request) -> None:
+        await record_change(request, f"Approve {verdict.name!r} of the run {id}")
         await run(id).approve(verdict.name, by=request.user, reason=verdict.reason)
 
     @router.post("/runs/{id}/reject", status_code=204)
     async def reject_run(id: str, verdict: NamedVerdict, request: Request) -> None:
+        await record_change(request, f"Deny {verdict.name!r} of the run {id}")
         await run(id).reject(verdict.name, by=request.user, reason=verdict.reason)
 
     return router
@@ -123,17 +127,40 @@ def approval_routes(app: App) -> APIRouter:
 
     @router.get("")
     async def list_approvals(
-        request: Request, mine: bool = False, limit: Limit = 100
+        request: Request,
+        mine: bool = False,
+        run: Annotated[str | None, Query(description="Only those of this run.")] = None,
+        after: Annotated[str | None, Query(description="An approval's `created`,`id`.")] = None,
+        limit: Limit = 100,
     ) -> list[PendingApproval]:
         """Oldest first. With `mine`, only those that the caller may decide."""
-        return await (app.approvals(request.user, limit) if mine else app.approvals.all(limit))
+        if mine and (run or after):
+            raise InvalidInput("mine cannot be combined with run or after.")
+        if mine:
+            return await app.approvals(request.user, limit)
+        return await ApprovalIndex.page(limit, _position(after) if after else (0, ""), run)
+
+    async def record(request: Request, verb: str, id: str) -> None:
+        found = await ApprovalIndex.shard(id).find(id)
+        what = [f"{a.name!r} of {a.holder}, asked by {a.requester or 'no user'}" for a in found]
+        await record_change(request, f"{verb} {what[0] if what else 'an unknown approval'}")
 
     @router.post("/{id}/approve", status_code=204)
     async def approve(id: str, verdict: Verdict, request: Request) -> None:
+        await record(request, "Approve", id)
         await app.approvals.approve(id, by=request.user, reason=verdict.reason)
 
     @router.post("/{id}/reject", status_code=204)
     async def reject(id: str, verdict: Verdict, request: Request) -> None:
+        await record(request, "Deny", id)
         await app.approvals.reject(id, by=request.user, reason=verdict.reason)
 
     return router
+
+
+def _position(after: str) -> tuple[float, str]:
+    created, _, id = after.rpartition(",")
+    try:
+        return datetime.fromisoformat(created).timestamp(), id
+    except ValueError:
+        raise InvalidInput("after must be an approval's created, a comma and its id.") from None

@@ -15,7 +15,7 @@ from actors.auth.operator import METRICS_PREFIX, check_metrics_token
 from actors.errors import Forbidden, RoostError, Unauthorized
 from actors.ingress import paths
 from actors.ingress.app_code import run_check
-from actors.ingress.auth.audit import AuditLog, action_of
+from actors.ingress.auth.audit import AuditLog, action_of, is_described
 from actors.ingress.auth.authenticator import COOKIE, SECURE, Authenticator, Principal
 from actors.ingress.auth.origins import FOREIGN, OTHER_SITE, Origins
 from actors.ingress.auth.rate_limits import UNLIMITED, Quotas, TokenBucket
@@ -182,7 +182,7 @@ class AccessControl:
             raise Forbidden("This is for admins.")
         if scope["method"] in READS:
             await self.audit.record_once("reads", user, scope, action)
-        else:
+        elif not is_described(scope):
             await self.audit.record("changes", user, scope, action)
 
     def refusal(self, principal: Principal, action: str) -> RoostError:

@@ -1,6 +1,7 @@
 """The audit log: what admins did, who signed in, and who was refused."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from typing import Annotated, Literal
@@ -22,6 +23,9 @@ _KEEP = 100_000
 _TEXT_LENGTH = 1000
 _REPEAT_SECONDS = 60
 _MOST_RECENT = 10_000
+_DESCRIBED = re.compile(
+    r"POST /_roost/api/(agent/(sql|call)|(approvals|workflows/runs)/[^/]+/(approve|reject))"
+)
 
 
 class AuditEntry(BaseModel):
@@ -30,6 +34,8 @@ class AuditEntry(BaseModel):
     user: str
     address: str
     action: str
+    detail: str | None = None
+    """The SQL, the method or the approval that the request was about."""
 
 
 class AuditLog:
@@ -37,11 +43,17 @@ class AuditLog:
         self._app_store = app_store
         self._recent: dict[tuple[Kind, str, str], float] = {}
 
-    async def record(self, kind: Kind, user: User, scope: Scope, action: str) -> None:
+    async def record(
+        self, kind: Kind, user: User, scope: Scope, action: str, detail: str | None = None
+    ) -> None:
         """Raises `StoreUnavailable` if the entry is not stored."""
-        text = mask(action[:_TEXT_LENGTH])
-        address = client_address(scope)
-        entry = AuditEntry(time=time.time(), user=user.id, address=address, action=text)
+        entry = AuditEntry(
+            time=time.time(),
+            user=user.id,
+            address=client_address(scope),
+            action=mask(action[:_TEXT_LENGTH]),
+            detail=detail and mask(detail[:_TEXT_LENGTH]).encode(errors="replace").decode(),
+        )
         await self._app_store.append(f"audit:{kind}", entry.model_dump_json().encode(), _KEEP)
 
     async def record_once(self, kind: Kind, user: User, scope: Scope, action: str) -> None:
@@ -72,6 +84,11 @@ class AuditLog:
             return [AuditEntry(**json.loads(data) | {"id": id}) for id, data in found]
 
         return router
+
+
+def is_described(scope: Scope) -> bool:
+    """Whether the route writes the entry itself, because the URL does not say what is done."""
+    return bool(_DESCRIBED.fullmatch(f"{scope['method']} {scope['path']}"))
 
 
 def action_of(scope: Scope) -> str:

@@ -42,13 +42,15 @@ class CappedLog:
         rows = await self._store.connection.call(verb, self._key, start, last, "COUNT", limit)
         return [(id.decode(), entry) for id, (_, entry) in rows]
 
-    async def scan(self, after: str | None = None) -> AsyncIterator[tuple[str, bytes]]:
-        """Every entry after that id, oldest first. With no id, every entry, newest first."""
-        forward = after is not None
-        while page := await self.page(after, _ENTRIES_PER_READ, forward=forward):
+    async def scan(
+        self, after: str | None = None, *, before: str | None = None
+    ) -> AsyncIterator[tuple[str, bytes]]:
+        """With `after`, the later entries, oldest first. Otherwise the entries newest first."""
+        forward, beyond = after is not None, after or before
+        while page := await self.page(beyond, _ENTRIES_PER_READ, forward=forward):
             for row in page:
                 yield row
-            after = page[-1][0]
+            beyond = page[-1][0]
 
     async def has_dropped(self, id: str) -> bool:
         """Whether the entry with that id, and every older one, is gone."""

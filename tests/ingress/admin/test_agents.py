@@ -167,12 +167,13 @@ async def test_sql_changes_nothing_unless_asked(admin):
         "SELECT 1; DROP TABLE notes",
         "DELETE FROM notes RETURNING 1",
     ):
-        assert "--write" in (await admin.sql(query, status=403))["error"]
+        assert "changes were not allowed" in (await admin.sql(query, status=403))["error"]
     assert await Ledger.named("a").counts() == [1, 1, 1, 1]
 
     insert = "INSERT INTO notes (text) VALUES (?), (?), (?) RETURNING id"
     result = await admin.sql(insert, "'; --", 2, None, write=True, limit=1)
 
+    assert result.pop("rows_changed") == 3
     assert result == {"columns": ["id"], "rows": [[2]], "truncated": True, "changed": True}
     assert await Ledger.named("a").counts() == [1, 1, 1, 4]
 

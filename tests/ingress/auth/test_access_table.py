@@ -45,7 +45,7 @@ GET /agent/stack, POST /agent/restart, GET /agent/history, POST /agent/restore
 POST /agent/sleep, POST /agent/job/retry, DELETE /agent/job, GET /agent/export, PUT /agent/import
 GET /agent/_files/{path}, PUT /agent/_files/{path}
 POST /agent/_files/{path}, DELETE /agent/_files/{path}
-GET /logs, GET /logs/errors/{error_id}
+GET /logs, GET /logs/errors, GET /logs/errors/{error_id}
 GET /gateway/models, GET /gateway/log, GET /gateway/totals
 GET /checks
 GET /nodes, GET /traces, GET /traces/{id}, GET /traces/{id}/otlp, POST /gateway/v1/{route}

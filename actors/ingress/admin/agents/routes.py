@@ -1,11 +1,13 @@
 """The routes for agents. An id goes in the query, since a name may hold a slash or be `..`."""
 
 import asyncio
+import re
 import tempfile
 from collections.abc import Coroutine, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any
+from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
@@ -26,6 +28,7 @@ from actors.ingress.admin.agents.importing import CheckedArchive, too_large
 from actors.ingress.admin.agents.schemas import ClassDescription, describe_class
 from actors.ingress.admin.agents.stored import StoredAgent
 from actors.ingress.admin.agents.views import AgentDetail, AgentSummary, HostLocation, KvPage
+from actors.ingress.admin.audit_details import describe_sql, record_change
 from actors.ingress.paths import API
 from actors.protocol import messages
 from actors.protocol.agent_ids import root_name
@@ -38,6 +41,7 @@ from actors.storage.store import Store
 
 Id = Annotated[str, Query(description="KIND/NAME, such as counter/room-1.", pattern="^[^/]+/.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
+Offset = Annotated[int, Query(ge=0, lt=2**53, description="Where its lists begin, except kv.")]
 
 _ZIP: dict[str, Any] = {"content": {"application/zip": {}}}
 _NAMES_PER_SCAN = 2000
@@ -57,6 +61,7 @@ class SqlRequest(BaseModel, extra="forbid"):
     params: list[str | int | float | None] = []
     write: bool = Field(False, description="Keep what the query changes.")
     limit: int = Field(1000, ge=1, le=100_000, description="The most rows to give.")
+    offset: int = Field(0, ge=0, lt=2**53, description="How many rows to leave out first.")
 
 
 class SqlResult(BaseModel):
@@ -64,6 +69,7 @@ class SqlResult(BaseModel):
     rows: list[list[Any]] = Field(description='A blob is given as {"base64": "..."}.')
     truncated: bool
     changed: bool
+    rows_changed: int = Field(description="Those that triggers changed are included.")
 
 
 class CallRequest(BaseModel, extra="forbid"):
@@ -157,12 +163,14 @@ def agent_routes(
         return AgentPage(agents=await asyncio.gather(*map(summary, found)), next=following)
 
     @routes.get("/agent")
-    async def show_agent(id: Id) -> AgentDetail:
+    async def show_agent(id: Id, offset: Offset = 0) -> AgentDetail:
         """What is stored of an agent, and what it is doing. It is not woken."""
         definition = app.classes.get(id.partition("/")[0])
         place, activity = await asyncio.gather(locate(id), activity_of(id))
         return await asyncio.to_thread(
-            lambda: views.detail(StoredAgent(store, id), definition, settings, place, activity)
+            lambda: views.detail(
+                StoredAgent(store, id), definition, settings, place, activity, offset
+            )
         )
 
     @routes.get("/agent/stack")
@@ -181,15 +189,18 @@ def agent_routes(
         return views.kv_page(StoredAgent(store, id), prefix, after, limit)
 
     @routes.post("/agent/sql", response_model=SqlResult)
-    async def run_sql(agent: Existing, sql: SqlRequest) -> Response:
+    async def run_sql(agent: Existing, sql: SqlRequest, request: Request) -> Response:
         """Run SQL as one transaction. Unless `write` is set, a change is refused."""
         text = msgspec.json.decode(to_json(sql.query, "The query"))
-        query = messages.Query(text, to_json(sql.params, "A parameter"), sql.write, sql.limit)
+        parameters = to_json(sql.params, "A parameter")
+        await record_change(request, await asyncio.to_thread(describe_sql, text, sql.write))
+        query = messages.Query(text, parameters, sql.write, sql.limit, sql.offset)
         return Response(await ask(agent, messages.Inspect(query)), media_type="application/json")
 
     @routes.post("/agent/call", response_model=CallResult)
     async def call_method(agent: Valid, call: CallRequest, request: Request) -> Response:
         """Call an `@rpc` method as the signed-in user. Like any call, it may create the agent."""
+        await record_change(request, f"Call {call.method}")
         method, user = app.class_for(agent).rpc.get(call.method), request.scope.get("user")
         if method is None:
             raise NotFound(f"{agent} has no @rpc method {call.method[:100]!r}.")
@@ -236,9 +247,10 @@ def agent_routes(
     async def export_agent(id: Id) -> Response:
         """A consistent copy of the agent, as a zip of `agent.json` and any `database.sqlite`."""
         file = await export(store, router, id, limits.call_seconds)
+        name = re.sub(r"[^\w.@-]+", "-", id)[:100]
         headers = {
             "content-length": str(file.tell()),
-            "content-disposition": 'attachment; filename="agent.zip"',
+            "content-disposition": f"attachment; filename*=UTF-8''{quote(name)}.zip",
         }
         return StreamingResponse(_pieces(file), headers=headers, media_type="application/zip")
 
@@ -281,7 +293,7 @@ async def _search(
     store: Store, prefix: str, search: str, after: str, limit: int
 ) -> tuple[list[str], str | None]:
     found: list[str] = []
-    wanted = search.casefold()
+    wanted = search.strip().casefold()
     for size in (limit + 1, *[_NAMES_PER_SCAN] * _SCANS_PER_PAGE):
         names = await store.agents(prefix=prefix, after=after, limit=size)
         # Roost's own kinds are listed only when asked for by name.

@@ -19,8 +19,10 @@ class MethodDescription(BaseModel):
     readonly: bool
     streams: bool
     parameters: Schema = Field(description="An object with a property for each, in order.")
+    positional_only: list[str] = Field(description="Parameters that only `args` can give.")
     keyword_only: list[str] = Field(description="Parameters that only `kwargs` can give.")
     rest: Schema | None = Field(description="Each further argument, if the method takes `*args`.")
+    extra: Schema | None = Field(description="Each further value, if it takes `**kwargs`.")
     returns: Schema = Field(description="The result, or each value of a stream.")
 
 
@@ -60,14 +62,17 @@ def _describe_method(name: str, method: Method) -> MethodDescription:
         each for each in declared if each.kind not in (_Kind.VAR_POSITIONAL, _Kind.VAR_KEYWORD)
     ]
     rest = next((each.name for each in declared if each.kind is _Kind.VAR_POSITIONAL), None)
+    extra = next((each.name for each in declared if each.kind is _Kind.VAR_KEYWORD), None)
     return MethodDescription(
         name=name,
         description=inspect.getdoc(method.function),
         readonly=method.readonly,
         streams=signature.streams,
         parameters=_parameters(named, hints),
+        positional_only=[each.name for each in named if each.kind is _Kind.POSITIONAL_ONLY],
         keyword_only=[each.name for each in named if each.kind is _Kind.KEYWORD_ONLY],
         rest=_schema(hints.get(rest, Any), "validation") if rest else None,
+        extra=_schema(hints.get(extra, Any), "validation") if extra else None,
         returns=_schema(signature.value_type, "serialization"),
     )
 

@@ -90,7 +90,7 @@ class AgentDetail(AgentSummary):
     kv: KvPage
     jobs: list[WaitingJob] = Field(description=f"The next {LISTED} schedules and queued jobs.")
     failed_jobs: list[FailedJob] = Field(description=f"The latest {LISTED}.")
-    totals: dict[Literal["connections", "jobs", "failed_jobs", "sends"], int]
+    totals: dict[Literal["connections", "jobs", "failed_jobs", "sends", "stuck_sends"], int]
     database_bytes: int
     parts: list[str] = Field(description="The parts of its storage, features' records included.")
 
@@ -108,7 +108,9 @@ def detail(
     settings: Settings,
     place: HostLocation | None,
     activity: Activity | None,
+    offset: int = 0,
 ) -> AgentDetail:
+    end = offset + LISTED
     state, version = stored.head.get(STATE), int(stored.head.get(STATE_VERSION, 0))
     sockets = [data for field, data in stored.head.items() if field.startswith(SOCKET_PREFIX)]
     jobs = [
@@ -122,18 +124,19 @@ def detail(
         problem=_problem(stored, definition, activity),
         placement=_placement(stored, definition, settings, place) if definition else None,
         activity=activity,
-        stuck_sends=[_stuck(*item) for item in islice(stored.items(STUCK_PART), LISTED)],
+        stuck_sends=[_stuck(*item) for item in islice(stored.items(STUCK_PART), offset, end)],
         state=msgspec.json.decode(state) if state else None,
         state_version=version,
-        connections=list(map(_connection, sockets[:LISTED])),
+        connections=list(map(_connection, sockets[offset:end])),
         kv=kv_page(stored, "", None, LISTED),
-        jobs=list(map(_waiting, heapq.nsmallest(LISTED, jobs, lambda job: (job.due, job.order)))),
-        failed_jobs=[each.describe() for each in heapq.nlargest(LISTED, failed, lambda f: f.time)],
+        jobs=list(map(_waiting, heapq.nsmallest(end, jobs, lambda j: (j.due, j.order))[offset:])),
+        failed_jobs=[f.describe() for f in heapq.nlargest(end, failed, lambda f: f.time)[offset:]],
         totals={
             "connections": len(sockets),
             "jobs": len(jobs),
             "failed_jobs": len(failed),
             "sends": len(stored.fields(SENDS_PART)),
+            "stuck_sends": len(stored.fields(STUCK_PART)),
         },
         database_bytes=int(stored.get(PAGES, PAGE_COUNT) or 0) * PAGE_SIZE,
         parts=sorted(stored.parts),
