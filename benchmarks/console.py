@@ -41,7 +41,11 @@ _OPENED = """async (selectors) => {
   await frame();
   return performance.now();
 }"""
-_ROWS, _CHARTS, _NEXT = "tbody tr", ".chart canvas", "a.button[href*='from=']"
+_ROWS, _CHARTS, _NEXT = (
+    "[aria-label=Requests] tbody tr, main:not(:has(.charts)) tbody tr",
+    ".chart canvas",
+    "a.button[href*='from=']",
+)
 
 
 def _make_agents(server: Server, count: int) -> None:

@@ -2,6 +2,13 @@
 
 from playwright.sync_api import expect
 
+_HOLD_TIMERS = """(gap) => {
+  const [start, held] = [setTimeout, Promise.withResolvers()];
+  window.setTimeout = (work, delay, ...rest) =>
+    start(delay > gap ? () => held.promise.then(() => work(...rest)) : work, delay, ...rest);
+  return () => { window.setTimeout = start; held.resolve(); };
+}"""
+
 
 def button(scope, name):
     return scope.get_by_role("button", name=name, exact=True)
@@ -16,7 +23,7 @@ def follow(scope, name):
 
 
 def sees(scope, text):
-    expect(scope.get_by_text(text).first).to_be_visible()
+    expect(scope.get_by_text(text).filter(visible=True).first).to_be_visible()
 
 
 def card(page, title):
@@ -54,6 +61,9 @@ def centre_of(target):
 def click_twice(target, milliseconds):
     """Two clicks on one spot, whatever has come to be there. Neither is marked as a double."""
     page, point = target.page, centre_of(target)
+    # A busy machine stretches the pause, so timers that should outlast it are made to.
+    release = page.evaluate_handle(_HOLD_TIMERS, milliseconds)
     page.mouse.click(*point)
     page.wait_for_timeout(milliseconds)
     page.mouse.click(*point)
+    release.evaluate("(release) => release()")

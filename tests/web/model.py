@@ -81,6 +81,9 @@ class Model:
             return await mock.says("The tool says: ", text)(request)
         if text.endswith("Fail") and not self.mended:
             return await mock.failure(500, "The model is on fire")(request)
+        if text == "Refuse":
+            refusal = mock.chunk({"role": "assistant", "refusal": "I cannot help with that."})
+            return await mock.stream(refusal, mock.chunk(finish="stop"), mock.DONE)(request)
         if text == "Tell a story":
             return await self._story(request)
         for pattern, (tool, parameter) in CALLS.items():

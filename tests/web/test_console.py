@@ -28,7 +28,7 @@ def test_each_page_of_an_unused_app_says_what_will_come(server, console, review)
         "Agents": "No agents yet",
         "Workflows": "No runs yet",
         "Approvals": "Nothing waits",
-        "Gateway": "No requests yet",
+        "Gateway": "No requests in this period",
         "Traces": "No traces yet",
         "Nodes": "alive",
     }.items():
@@ -53,7 +53,7 @@ def test_an_agent_is_called_inspected_and_destroyed(console, review):
     review(watching, "console-agents")
     watching.close()
     tab(page, "Jobs")
-    sees(page, "0 9 1 1 *")
+    sees(page, "0 9 1 1 * (UTC)")
     expect(button(page, "Retry")).to_be_visible()
     review(page, "console-agent-jobs")
     follow(card(page, "Failed jobs"), re.compile("[0-9a-f]{12}"))
@@ -123,7 +123,7 @@ def test_sql_changes_only_when_asked_and_its_csv_runs_no_formula(console, api, r
 
     page.get_by_label("Query").fill("DELETE FROM items")
     press(page, "Run")
-    expect(page.get_by_role("alert")).to_be_visible()
+    sees(page.get_by_role("alert"), "Tick “Allow changes”")
     review(page, "console-sql-failing")
     page.get_by_label("Query").fill("""SELECT *, ' @a' AS "=b", -1 AS n, 'é,"' AS t FROM items""")
     press(page, "Run")
@@ -138,6 +138,7 @@ def test_sql_changes_only_when_asked_and_its_csv_runs_no_formula(console, api, r
     page.get_by_label("Allow changes").check()
     press(page, "Run")
     sees(page, "The change is stored")
+    sees(page, "1 row changed")
 
 
 def test_one_trace_leads_from_a_message_to_its_workflow(console, api, collector, review):
@@ -235,10 +236,12 @@ def test_each_kind_of_model_is_tried_and_logged(console, review):
     sees(card(page, "Answer"), MARKUP)
     review(page, "console-request")
     turn_to(page, "Gateway")
-    expect(page.get_by_role("figure").filter(has_text="Errors")).to_have_text("Errors1")
+    expect(page.get_by_role("figure").filter(has_text="Failed requests")).to_have_text(
+        "Failed requests1"
+    )
     review(page, "console-gateway")
     page.get_by_label("Outcome").select_option("error")
-    expect(page.get_by_role("row")).to_have_count(2)
+    expect(page.get_by_role("region", name="Requests").get_by_role("row")).to_have_count(2)
     (row,) = csv.DictReader(downloaded(page, button(page, "Export CSV")).splitlines(True))
     assert (row["outcome"], row["prompt"]) == ("error", "user: Fail")
 

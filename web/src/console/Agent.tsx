@@ -1,30 +1,25 @@
 import { lazy, Suspense, useState } from "react";
 import { Action, Ask } from "../ui/actions";
-import { Card, Empty, Facts, Problem, Status, Tabs, Time } from "../ui/basics";
+import { Card, Empty, Facts, Problem, Status, Tabs } from "../ui/basics";
 import { Code, Value } from "../ui/Code";
-import { asText, count, duration } from "../ui/format";
+import { asText, count } from "../ui/format";
 import { change, useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
-import { Table } from "../ui/Table";
-import {
-  type Activity,
-  type AgentDetail,
-  type AppDescription,
-  api,
-  type Job,
-  type Method,
-  to,
-} from "./api";
+import { AgentList, KeysAndValues } from "./AgentList";
+import { type Activity, type AgentDetail, type AppDescription, api, to } from "./api";
 import { Files } from "./Files";
 import { History } from "./History";
-import { AgentLink, ErrorText, Live } from "./parts";
-import { SchemaForm } from "./SchemaForm";
+import { Jobs, StuckSends } from "./Jobs";
+import { Methods } from "./Methods";
+import { AgentLink, Related } from "./parts";
+import { usePlace } from "./place";
 import { Sql } from "./Sql";
 
 const AgentChat = lazy(() => import("./AgentChat"));
 
 export function Agent({ id }: { id: string }) {
   const [kind = ""] = id.split("/");
+  const { query, filter } = usePlace();
   const { data, error } = useLive<AgentDetail>(api("agent", { id }));
   const isNew = error?.message.startsWith("There is no agent ");
   const agent = isNew ? undefined : data;
@@ -63,12 +58,7 @@ export function Agent({ id }: { id: string }) {
           </span>
         }
       >
-        <a className="button" href={to("logs", { agent: id })}>
-          Logs
-        </a>
-        <a className="button" href={to("traces", { agent: id })}>
-          Traces
-        </a>
+        <Related agent={id} />
         {agent && (
           <a className="button" href={api("agent/export", { id })}>
             Export
@@ -112,6 +102,8 @@ export function Agent({ id }: { id: string }) {
       {agent && agent.stuck_sends.length > 0 && <StuckSends agent={agent} />}
       <Tabs
         label="Parts of the agent"
+        current={query.tab}
+        choose={(tab) => filter({ tab })}
         tabs={{
           Overview: agent ? <Overview agent={agent} /> : unborn,
           Call: <Methods id={id} kind={kind} />,
@@ -139,61 +131,15 @@ function Stack({ activity: { stack, waiting } }: { activity: Activity }) {
   );
 }
 
-function StuckSends({ agent: { id, stuck_sends } }: { agent: AgentDetail }) {
-  return (
-    <Card title="Stuck sends" flush>
-      <Table
-        label="Stuck sends"
-        rows={stuck_sends}
-        idOf={(send) => send.id}
-        empty={null}
-        columns={[
-          ["To", ({ target }) => <AgentLink id={target} />],
-          ["Error", ({ error }) => <ErrorText text={error} />, "wide"],
-          ["Attempts", ({ attempts }) => attempts, "number"],
-          ["Next try", ({ retry_at }) => <Time at={retry_at} />],
-          [
-            "Action",
-            (send) => (
-              <Ask
-                button={<button type="button">Cancel</button>}
-                title={`Cancel the sends to ${send.target}?`}
-                about="All of this agent's messages that wait for that receiver are deleted."
-                submit="Delete them"
-                run={() => change(api("agent/job", { id, job: send.id }), undefined, "DELETE")}
-              />
-            ),
-            "number",
-          ],
-        ]}
-      />
-    </Card>
-  );
-}
-
-const titled = (title: string, shown: number, total: number) =>
-  total > shown ? `${title} (${shown} of ${total.toLocaleString()})` : title;
-
 function Overview({ agent }: { agent: AgentDetail }) {
-  const { place, totals, connections } = agent;
-  const values = Object.entries(agent.kv.values);
+  const { place, totals } = agent;
   return (
     <div className="grid">
       <div className="stack">
         <Card title="State" flush>
           {agent.state === null ? <Empty title="No stored state" /> : <Value of={agent.state} />}
         </Card>
-        <Card title={titled("Keys and values", values.length, agent.kv.total)} flush>
-          <Table
-            label="Keys and values"
-            rows={values}
-            empty={<Empty title="No keys" />}
-            columns={[
-              ["Key", ([key]) => key, "mono"],
-              ["Value", ([, value]) => <Value of={value} />, "bare"],
-            ]}
-          />
-        </Card>
+        <KeysAndValues agent={agent} />
       </div>
       <div className="stack">
         <Card title="Where it runs">
@@ -214,139 +160,22 @@ function Overview({ agent }: { agent: AgentDetail }) {
             }}
           />
         </Card>
-        <Card title={titled("Connections", connections.length, totals.connections)} flush>
-          <Table
-            label="Open connections"
-            rows={connections}
-            empty={<Empty title="Nobody is connected" />}
-            columns={[
-              ["User", ({ user }) => user ?? "anonymous"],
-              ["Access", ({ readonly }) => (readonly ? "read" : "write")],
-              ["Id", ({ id }) => <span title={id}>{id.slice(0, 8)}</span>, "mono muted"],
-              [
-                "State",
-                ({ state }) => state !== null && <code className="clip">{asText(state)}</code>,
-              ],
-            ]}
-          />
-        </Card>
+        <AgentList
+          agent={agent}
+          list="connections"
+          title="Connections"
+          empty={<Empty title="Nobody is connected" />}
+          columns={[
+            ["User", ({ user }) => user ?? "anonymous"],
+            ["Access", ({ readonly }) => (readonly ? "read" : "write")],
+            ["Id", ({ id }) => <span title={id}>{id.slice(0, 8)}</span>, "mono muted"],
+            [
+              "State",
+              ({ state }) => state !== null && <code className="clip">{asText(state)}</code>,
+            ],
+          ]}
+        />
       </div>
-    </div>
-  );
-}
-
-function Methods({ id, kind }: { id: string; kind: string }) {
-  async function call(method: Method, values: Record<string, unknown>) {
-    const { "*args": rest, ...kwargs } = values;
-    // Further arguments can only follow those before them.
-    const args = rest ? [...Object.values(kwargs), ...(rest as unknown[])] : [];
-    const body = { method: method.name, args, kwargs: rest ? {} : kwargs };
-    return (await change<{ result: unknown }>(api("agent/call", { id }), body)).result;
-  }
-  const schemaOf = ({ parameters, rest }: Method) =>
-    rest
-      ? {
-          ...parameters,
-          required: Object.keys(parameters.properties ?? {}),
-          properties: { ...parameters.properties, "*args": { type: "array", items: rest } },
-        }
-      : parameters;
-  return (
-    <Live<{ methods: Method[] }> url={api(`classes/${encodeURIComponent(kind)}`)}>
-      {({ methods }) => (
-        <div className="grid">
-          {methods.map((method) => (
-            <SchemaForm
-              key={method.name}
-              name={method.name}
-              about={method.description}
-              schema={schemaOf(method)}
-              submit="Call"
-              run={(values) => call(method, values)}
-            />
-          ))}
-          {!methods.length && (
-            <Card flush>
-              <Empty title="No methods to call">
-                Mark a method with <code>@rpc</code>, and its form appears here.
-              </Empty>
-            </Card>
-          )}
-        </div>
-      )}
-    </Live>
-  );
-}
-
-function Jobs({ agent: { id, jobs, failed_jobs, totals } }: { agent: AgentDetail }) {
-  const remove = (job: Job, verb: string, about: string) => (
-    <Ask
-      button={<button type="button">{verb}</button>}
-      title={`${verb} this call of ${job.method}?`}
-      about={about}
-      submit={`${verb} the job`}
-      run={() => change(api("agent/job", { id, job: job.id }), undefined, "DELETE")}
-    />
-  );
-  const retry = (job: Job) => change(api("agent/job/retry", { id, job: job.id }));
-  function call({ method, args, kwargs }: Job) {
-    const named = Object.entries(kwargs).map(([name, value]) => `${name}=${JSON.stringify(value)}`);
-    const text = `${method}(${[...args.map((each) => JSON.stringify(each)), ...named].join(", ")})`;
-    return (
-      <code className="clip" title={text}>
-        {text}
-      </code>
-    );
-  }
-  return (
-    <div className="stack">
-      <Card title={titled("Schedules and queue", jobs.length, totals.jobs)} flush>
-        <Table
-          label="Waiting jobs"
-          rows={jobs}
-          idOf={(job) => job.id}
-          empty={<Empty title="Nothing is scheduled" />}
-          columns={[
-            ["Call", call],
-            ["Due", ({ due }) => <Time at={due} />],
-            [
-              "Repeats",
-              ({ cron, every }) => cron ?? (every ? `every ${duration(every)}` : "no"),
-              "nowrap",
-            ],
-            ["From", ({ origin }) => origin, "muted"],
-            [
-              "Action",
-              (job) => remove(job, "Cancel", "It is deleted, and does not run again."),
-              "number",
-            ],
-          ]}
-        />
-      </Card>
-      <Card title={titled("Failed jobs", failed_jobs.length, totals.failed_jobs)} flush>
-        <Table
-          label="Jobs that failed"
-          rows={failed_jobs}
-          idOf={(job) => job.id}
-          empty={<Empty title="No job has failed" />}
-          columns={[
-            ["Call", call],
-            ["Error", ({ error }) => <ErrorText text={error} />, "wide"],
-            ["Failed", ({ failed_at }) => <Time at={failed_at} />],
-            ["Attempts", ({ attempts }) => attempts, "number"],
-            [
-              "Actions",
-              (job) => (
-                <>
-                  <Action run={() => retry(job)}>Retry</Action>{" "}
-                  {remove(job, "Remove", "It is deleted, and can no longer be retried.")}
-                </>
-              ),
-              "number",
-            ],
-          ]}
-        />
-      </Card>
     </div>
   );
 }

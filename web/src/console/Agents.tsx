@@ -4,15 +4,18 @@ import { useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
 import { Agent } from "./Agent";
-import { type AgentSummary, type AppDescription, api, to } from "./api";
-import { Choice, Live, Pages, Search } from "./parts";
+import { type AgentSummary, type AppDescription, api, RUN_PREFIX, to } from "./api";
+import { Pages } from "./paging";
+import { Choice, Live, Search } from "./parts";
 import { usePlace } from "./place";
+import { WorkflowRun } from "./WorkflowRun";
 
 export function Agents() {
   const { id, kind, search, from } = usePlace().query;
   const app = useLive<AppDescription>(api("app")).data;
   const kinds = app?.agents.map((each) => each.kind) ?? [];
   const childKinds = app?.children.map((each) => each.kind) ?? [];
+  if (id?.startsWith(RUN_PREFIX)) return <WorkflowRun id={id.slice(RUN_PREFIX.length)} />;
   if (id) return <Agent id={id} />;
   const empty =
     search || kind ? (

@@ -7,6 +7,7 @@ import {
   Plug,
   ScrollText,
   Server,
+  ShieldCheck,
   Workflow,
 } from "lucide-react";
 import { lazy, Suspense } from "react";
@@ -16,12 +17,15 @@ import { change, useLive } from "../ui/http";
 import { Boundary } from "../ui/mount";
 import { Heading, Shell } from "../ui/Shell";
 import { Agents } from "./Agents";
+import { Audit } from "./Audit";
 import { type AppDescription, api, to } from "./api";
+import { Find, FindBox } from "./Find";
 import { Gateway } from "./Gateway";
 import { Logs } from "./Logs";
 import { Mcp } from "./Mcp";
 import { Nodes } from "./Nodes";
 import { Notices } from "./Notices";
+import { Pages } from "./paging";
 import { AgentLink, Live, RunLink } from "./parts";
 import { usePlace } from "./place";
 import { Traces } from "./Traces";
@@ -37,23 +41,27 @@ const PAGES = [
   { path: "mcp", title: "MCP", icon: Plug, View: Mcp },
   { path: "traces", title: "Traces", icon: ListTree, View: Traces },
   { path: "logs", title: "Logs", icon: ScrollText, View: Logs },
+  { path: "audit", title: "Audit log", icon: ShieldCheck, View: Audit },
   { path: "nodes", title: "Nodes", icon: Server, View: Nodes },
 ];
+
+/** How many approvals the API gives at once. */
+const LISTED = 100;
 
 export function App() {
   const { page, query } = usePlace();
   const app = useLive<AppDescription>(api("app")).data;
-  const waiting = useLive<Approval[]>(api("approvals")).data;
-  const View = PAGES.find(({ path }) => path === page)?.View ?? Missing;
+  const waiting = useLive<Approval[]>(api("approvals")).data?.length;
+  const View = page === "find" ? Find : (PAGES.find(({ path }) => path === page)?.View ?? Missing);
   const sections = PAGES.map(({ path, title, icon }) => ({
     title,
     icon,
     href: to(path),
     current: path === page,
-    count: path === "approvals" ? waiting?.length : 0,
+    count: path !== "approvals" ? 0 : waiting === LISTED ? `${LISTED}+` : waiting,
   }));
   return (
-    <Shell name="Roost" note={app?.name} sections={sections}>
+    <Shell name="Roost" note={app?.name} sections={sections} search={<FindBox />}>
       <Notices />
       <Boundary key={`${page} ${query.id}`}>
         <Suspense fallback={<Empty title="Loading…" />}>
@@ -65,6 +73,8 @@ export function App() {
 }
 
 function ApprovalInbox() {
+  const after = usePlace().query.from;
+  const positionOf = (last?: Approval) => (last ? `${last.created},${last.id}` : null);
   const decide = (id: string, approved: boolean, reason: string) =>
     change(api(`approvals/${encodeURIComponent(id)}/${approved ? "approve" : "reject"}`), {
       reason,
@@ -77,8 +87,13 @@ function ApprovalInbox() {
         title="Approvals"
         about="What waits for a person, from workflows and tools. Oldest first."
       />
-      <Live<Approval[]> url={api("approvals")}>
-        {(waiting) => <Approvals waiting={waiting} decide={decide} origin={origin} />}
+      <Live<Approval[]> url={api("approvals", { after })}>
+        {(waiting) => (
+          <>
+            <Approvals waiting={waiting} decide={decide} origin={origin} />
+            <Pages next={positionOf(waiting[LISTED - 1])} />
+          </>
+        )}
       </Live>
     </>
   );

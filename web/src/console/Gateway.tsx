@@ -1,19 +1,20 @@
+import { useEffect, useRef } from "react";
 import { Card, Empty, Status, Time } from "../ui/basics";
-import { count, dollars, duration } from "../ui/format";
+import { count, duration } from "../ui/format";
 import { useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
-import { api, type Call, type Model, type Total, to } from "./api";
-import { Chart } from "./Chart";
+import { api, type Call, type CallPage, type Model, type Query, to } from "./api";
+import { ExportCsv } from "./ExportCsv";
 import { callLink, costOf, GatewayCall, SCAN } from "./GatewayCall";
-import { Choice, ExportCsv, Live, Pages, Search } from "./parts";
+import { allPages, Pages } from "./paging";
+import { Applied, Choice, Live, Search } from "./parts";
+import { type Period, PeriodChoice, usePeriod } from "./period";
 import { usePlace } from "./place";
+import { Charts, Spend } from "./Spend";
 
-const DAYS: Record<string, number> = { "Last 7 days": 7, "Last 30 days": 30 };
 const OUTCOMES = ["ok", "cached", "error", "refused", "cancelled"];
 const EXPORTED = [
-  "id",
-  "model",
   "key",
   "user",
   "agent",
@@ -27,38 +28,64 @@ const EXPORTED = [
   "answer",
 ] as const;
 
-const hourLabel = (time: number) =>
-  new Date(time * 1000).toLocaleTimeString([], { hour: "numeric" });
-const dayLabel = (time: number) =>
-  new Date(time * 1000).toLocaleDateString([], { month: "short", day: "numeric", timeZone: "UTC" });
+/** As in the totals, a call stands under the model that answered it. */
+const modelOf = (call: Call) => call.answered_by ?? call.model;
 
 export function Gateway() {
-  const { id, period, model, outcome, text, from } = usePlace().query;
+  const { id, model } = usePlace().query;
+  const period = usePeriod();
   const models = useLive<Model[]>(api("gateway/models")).data?.map(({ name }) => name) ?? [];
   if (id) return <GatewayCall id={id} />;
-  const days = DAYS[period ?? ""] ?? 1;
+  const about = `Every call to a model, from agents and from /v1. Days are those of ${period.query.timezone}.`;
   return (
     <>
-      <Heading title="Gateway" about="Every call to a model, from agents and from /v1.">
+      <Heading title="Gateway" about={about}>
         <Choice name="model" label="Model" any="All models" options={models} />
-        <Choice name="period" label="Period" any="Last 24 hours" options={Object.keys(DAYS)} />
+        <PeriodChoice />
       </Heading>
-      <Live<(Total & { name: string })[]>
-        list
-        url={api("gateway/totals", { days, step: days > 1 ? "day" : "hour" })}
-      >
-        {(totals) => (
-          <Charts days={days} totals={totals.filter(({ name }) => !model || name === model)} />
-        )}
-      </Live>
-      <div className="row">
-        <Search name="text" label="Search prompts, answers and errors" />
+      <Charts period={period} model={model} />
+      <Spend period={period} />
+      <Requests period={period} />
+    </>
+  );
+}
+
+async function exportedRows(search: Query) {
+  const pages = await allPages<CallPage>(
+    (before) => api("gateway/log", { ...search, before, limit: 1000 }),
+    (page) => page.next,
+  );
+  return pages
+    .flatMap((page) => page.calls)
+    .map((call) => [
+      new Date(call.time * 1000).toISOString(),
+      call.id,
+      modelOf(call),
+      call.model,
+      ...EXPORTED.map((name) => call[name]),
+    ]);
+}
+
+function Requests({ period }: { period: Period }) {
+  const { model, user, agent, key, outcome, text, from } = usePlace().query;
+  const filters = { model, user, agent, key, outcome, text };
+  const search = { ...filters, ...period.query };
+  const isFiltered = Object.values(filters).some(Boolean);
+  // A link that names a filter is about this list, which is below the charts.
+  const [isLinkedTo, row] = [user ?? agent ?? key, useRef<HTMLDivElement>(null)];
+  useEffect(() => {
+    if (isLinkedTo) row.current?.scrollIntoView();
+  }, [isLinkedTo]);
+  return (
+    <>
+      <div className="row" ref={row}>
+        <Search name="text" label="Search prompts, answers, errors and ids" />
+        <Applied name="user" label="User" />
+        <Applied name="agent" label="Agent" />
+        <Applied name="key" label="Key" />
         <Choice name="outcome" label="Outcome" any="All outcomes" options={OUTCOMES} />
       </div>
-      <Live<{ calls: Call[]; next: string | null }>
-        list
-        url={api("gateway/log", { model, outcome, text, before: from, scan: SCAN })}
-      >
+      <Live<CallPage> list url={api("gateway/log", { ...search, before: from, scan: SCAN })}>
         {({ calls, next }) => (
           <>
             <Card flush>
@@ -71,11 +98,11 @@ export function Gateway() {
                     <Empty title={`No match in ${SCAN.toLocaleString()} requests`}>
                       The next page searches older ones.
                     </Empty>
-                  ) : model || outcome || text ? (
+                  ) : isFiltered || from ? (
                     <Empty title="No request matches" />
                   ) : (
-                    <Empty title="No requests yet">
-                      <a href={to("models")}>Try a model</a> to make the first.
+                    <Empty title="No requests in this period">
+                      <a href={to("models")}>Try a model</a> to make one.
                     </Empty>
                   )
                 }
@@ -89,7 +116,18 @@ export function Gateway() {
                     ),
                   ],
                   ["Outcome", (call) => <Status of={call.outcome} />],
-                  ["Model", (call) => call.answered_by ?? call.model, "nowrap"],
+                  [
+                    "Model",
+                    (call) => (
+                      <>
+                        {modelOf(call)}
+                        {modelOf(call) !== call.model && (
+                          <span className="muted"> for {call.model}</span>
+                        )}
+                      </>
+                    ),
+                    "nowrap",
+                  ],
                   [
                     "From",
                     (call) => <span className="clip">{call.agent ?? call.user ?? call.key}</span>,
@@ -103,52 +141,20 @@ export function Gateway() {
               />
             </Card>
             <Pages next={next}>
-              <ExportCsv
-                name="requests"
-                columns={["time", ...EXPORTED]}
-                rows={calls.map((call) => [
-                  new Date(call.time * 1000).toISOString(),
-                  ...EXPORTED.map((name) => call[name]),
-                ])}
-              />
+              {(calls.length > 0 || next || from) && (
+                <ExportCsv
+                  name={`requests-${period.days}`}
+                  columns={["time", "id", "model", "asked_for", ...EXPORTED]}
+                  rows={() => exportedRows(search)}
+                />
+              )}
+              <span className="muted small">
+                The log keeps only the latest calls. Spend counts them all.
+              </span>
             </Pages>
           </>
         )}
       </Live>
     </>
-  );
-}
-
-function Charts({ totals, days }: { totals: Total[]; days: number }) {
-  const step = days > 1 ? 86400 : 3600;
-  const [length, latest] = [(days * 86400) / step, Math.floor(Date.now() / 1000 / step)];
-  const times = Array.from({ length }, (_, at) => (latest - length + 1 + at) * step);
-  const groups = times.map((time) => totals.filter(({ start }) => start === time));
-  const sum =
-    (...names: (keyof Total)[]) =>
-    (group: Total[]) =>
-      group.flatMap((total) => names.map((name) => total[name])).reduce((a, b) => a + b, 0);
-  const mean = (group: Total[]) => sum("seconds")(group) / (sum("requests")(group) || 1);
-  const charts = [
-    { title: "Requests", of: sum("requests"), format: count },
-    { title: "Tokens", of: sum("input_tokens", "output_tokens"), format: count },
-    { title: "Cost, where priced", of: sum("dollars"), format: dollars },
-    { title: "Cache hits", of: sum("cached"), format: count, colour: "#2fa466" },
-    { title: "Errors", of: sum("errors"), format: count, colour: "#e5484d" },
-    { title: "Mean latency", of: mean, format: duration, colour: "#5b8def" },
-  ];
-  return (
-    <div className="charts">
-      {charts.map(({ of, ...chart }) => (
-        <Chart
-          key={chart.title}
-          {...chart}
-          times={times}
-          values={groups.map(of)}
-          summary={chart.format(of(totals))}
-          label={days > 1 ? dayLabel : hourLabel}
-        />
-      ))}
-    </div>
   );
 }

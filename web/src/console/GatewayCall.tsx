@@ -1,10 +1,12 @@
 import { Card, Empty, Facts, Problem, Status } from "../ui/basics";
 import { Value } from "../ui/Code";
 import { dollars, duration } from "../ui/format";
+import { useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
-import { api, type Call, to } from "./api";
-import { AgentLink, Live, Pages } from "./parts";
+import { api, type Call, type CallPage, type TraceSummary, to } from "./api";
+import { Pages } from "./paging";
+import { AgentLink, Live } from "./parts";
 import { usePlace } from "./place";
 
 /** How many records one search looks at, so that it is quick however long the log is. */
@@ -19,12 +21,18 @@ export const costOf = (call: Call) => (call.dollars === null ? "unknown" : dolla
 
 export function GatewayCall({ id }: { id: string }) {
   const before = usePlace().query.from;
+  const trace = useLive<{ traces: TraceSummary[] }>(api("traces", { mentions: id })).data
+    ?.traces[0];
   return (
     <>
-      <Heading title="Request" about={<code>{id}</code>} />
-      <Live<{ calls: Call[]; next: string | null }>
-        url={api("gateway/log", { id, before, limit: 1, scan: SCAN })}
-      >
+      <Heading title="Request" about={<code>{id}</code>}>
+        {trace && (
+          <a className="button" href={to("traces", { id: trace.id })}>
+            Trace
+          </a>
+        )}
+      </Heading>
+      <Live<CallPage> url={api("gateway/log", { id, before, limit: 1, scan: SCAN })}>
         {({ calls: [call], next }) =>
           call ? (
             <Details call={call} />

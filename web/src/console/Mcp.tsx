@@ -16,6 +16,7 @@ type Item = {
   uriTemplate?: string;
   arguments?: { name: string; description?: string; required?: boolean }[];
 };
+type Result = { isError?: boolean; content?: { text?: string }[] };
 type Offer = { session: McpSession; tools: Item[]; resources: Item[]; prompts: Item[] };
 
 export function Mcp() {
@@ -123,6 +124,12 @@ function Tester({ path }: { path: string }) {
 
 function Offered({ session, tools, resources, prompts }: Offer) {
   type Values = Record<string, unknown>;
+  const { query, filter } = usePlace();
+  async function request(method: string, params: object) {
+    const result = await session.request<Result>(method, params);
+    if (!result.isError) return result;
+    throw new Error(result.content?.map(({ text }) => text).join("\n") || "The tool failed.");
+  }
   const forms = (
     items: Item[],
     submit: string,
@@ -140,7 +147,7 @@ function Offered({ session, tools, resources, prompts }: Offer) {
             about={item.description}
             schema={schema(item)}
             submit={submit}
-            run={(values) => session.request(method, params(item, values))}
+            run={(values) => request(method, params(item, values))}
           />
         );
       })}
@@ -169,6 +176,8 @@ function Offered({ session, tools, resources, prompts }: Offer) {
   return (
     <Tabs
       label="What the server offers"
+      current={query.tab}
+      choose={(tab) => filter({ tab })}
       tabs={{
         Tools: forms(tools, "Call", "tools/call", (tool) => tool.inputSchema ?? {}, byName),
         Resources: forms(resources, "Read", "resources/read", variables, byUri),

@@ -2,7 +2,7 @@ import { type ReactNode, useEffect, useRef, useState } from "react";
 import { Markdown } from "../chat/Markdown";
 import "../chat/chat.css";
 import { Form } from "../ui/actions";
-import { Card, Empty, Field } from "../ui/basics";
+import { Card, Empty, Field, Status } from "../ui/basics";
 import { Value } from "../ui/Code";
 import { duration } from "../ui/format";
 import { send, withJson } from "../ui/http";
@@ -24,7 +24,17 @@ type Task = {
   file?: [label: string, accept: string];
   run: (trial: Trial) => Promise<void>;
 };
-type Chunk = { error?: { message: string }; choices?: { delta?: { content?: string } }[] };
+type Chunk = {
+  error?: { message: string };
+  choices?: { delta?: { content?: string; refusal?: string }; finish_reason?: string }[];
+};
+
+/** What a reader must know of an answer that did not simply end. */
+function caveatOf(text: string, refusal: string, ending?: string) {
+  if (refusal || ending === "content_filter") return `The model refused. ${refusal}`;
+  if (ending === "length") return "The answer was cut off at the limit on tokens.";
+  return text.trim() ? null : "The model gave an empty answer.";
+}
 
 const TASKS: Record<string, Task> = {
   chat: {
@@ -37,12 +47,27 @@ const TASKS: Record<string, Task> = {
         messages: [{ role: "user", content }],
         stream: true,
       });
-      let text = "";
+      let [text, refusal] = ["", ""];
+      let ending: string | undefined;
       for await (const chunk of valuesIn<Chunk>(response)) {
         if (chunk.error) throw new Error(chunk.error.message);
-        text += chunk.choices?.[0]?.delta?.content ?? "";
+        const choice = chunk.choices?.[0];
+        text += choice?.delta?.content ?? "";
+        refusal += choice?.delta?.refusal ?? "";
+        ending = choice?.finish_reason ?? ending;
         show(<Markdown text={text} />);
       }
+      const caveat = caveatOf(text, refusal, ending);
+      show(
+        <>
+          <Markdown text={text} />
+          {caveat && (
+            <p role="alert" className="notice warn text">
+              {caveat}
+            </p>
+          )}
+        </>,
+      );
     },
   },
   embed: {
@@ -129,6 +154,7 @@ function Try({ model }: { model: Model }) {
   const task = TASKS[model.task] as Task;
   const [answer, show] = useState<ReactNode>();
   const [receipt, setReceipt] = useState<ReactNode>();
+  const [source, setSource] = useState<ReactNode>();
   const [busy, setBusy] = useState(false);
   const picker = useRef<HTMLInputElement>(null);
   const stopper = useRef<AbortController>(null);
@@ -146,10 +172,12 @@ function Try({ model }: { model: Model }) {
           : withJson({ ...body, model: model.name });
       const response = await send(api(`gateway/v1/${route}`), { ...request, signal });
       id = response.headers.get("x-request-id");
+      setSource(<Source asked={model.name} headers={response.headers} />);
       return response;
     }
     show(null);
     setReceipt(null);
+    setSource(null);
     setBusy(true);
     try {
       await task.run({ prompt, file: picker.current?.files?.[0], post, show });
@@ -161,6 +189,7 @@ function Try({ model }: { model: Model }) {
         ),
       );
     } catch (error) {
+      setReceipt(<Status of={signal.aborted ? "stopped" : "failed"} />);
       if (!signal.aborted) throw error;
     } finally {
       setBusy(false);
@@ -194,6 +223,7 @@ function Try({ model }: { model: Model }) {
         </Form>
       </Card>
       <Card title="Answer" actions={receipt}>
+        {source}
         {answer ?? (
           <Empty title={busy ? "Waiting for the model…" : "Nothing yet"}>
             A local model is fetched and loaded at its first use.
@@ -202,6 +232,17 @@ function Try({ model }: { model: Model }) {
       </Card>
     </div>
   );
+}
+
+/** Says so if the answer is not a new one from the model that was chosen. */
+function Source({ asked, headers }: { asked: string; headers: Headers }) {
+  const answerer = headers.get("x-roost-model") ?? asked;
+  if (answerer !== asked)
+    return (
+      <p className="notice warn">{`“${asked}” failed, so its fallback “${answerer}” answered.`}</p>
+    );
+  if (headers.get("x-roost-cache") !== "hit") return null;
+  return <p className="notice info">This answer is from the cache. The model was not asked.</p>;
 }
 
 function dataUrl(blob: Blob) {

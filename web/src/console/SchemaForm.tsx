@@ -84,11 +84,19 @@ function Control({
   const isPlain = choices || isNumber || schema.type === "string";
   const kind = isPlain ? (schema.format ?? schema.type) : `${schema.type ?? "any value"} as JSON`;
   const placeholder = "default" in schema ? asText(schema.default) : "";
+  const [special, setSpecial] = useState("");
+  // An empty field would mean the default, so these values need a choice of their own.
+  const isText = schema.type === "string" && !choices;
+  const specials = Object.entries({
+    ...(nullable && { None: "null" }),
+    ...(isText && (nullable || !required) && { "Empty text": '""' }),
+  });
   const common = {
     name,
-    required: required && !nullable && (schema.type !== "string" || Boolean(choices)),
+    disabled: Boolean(special),
+    required: required && !nullable && !isText,
   };
-  return (
+  const field = (
     <Field
       label={
         <>
@@ -123,6 +131,26 @@ function Control({
       )}
     </Field>
   );
+  if (!specials.length) return field;
+  return (
+    <div className="parameter">
+      {field}
+      <select
+        name={`${name} special`}
+        aria-label="What to send"
+        title={path.join(".")}
+        value={special}
+        onChange={(event) => setSpecial(event.target.value)}
+      >
+        <option value="">As entered</option>
+        {specials.map(([label, json]) => (
+          <option key={label} value={json}>
+            {label}
+          </option>
+        ))}
+      </select>
+    </div>
+  );
 }
 
 function valuesOf(inputs: Input[], fields: Record<string, string>) {
@@ -133,8 +161,10 @@ function valuesOf(inputs: Input[], fields: Record<string, string>) {
       holder[name] ??= Object.create(null);
       holder = holder[name] as Record<string, unknown>;
     }
-    const text = fields[at] ?? "";
-    if (text || input.required) holder[input.path.at(-1) as string] = parsed(input, text);
+    const [text = "", special] = [fields[at], fields[`${at} special`]];
+    const name = input.path.at(-1) as string;
+    if (special) holder[name] = JSON.parse(special);
+    else if (text || input.required) holder[name] = parsed(input, text);
   });
   return values;
 }

@@ -1,15 +1,18 @@
 import { Card, Empty, Facts, Status, Time } from "../ui/basics";
 import { duration } from "../ui/format";
+import { useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
-import { api, type Span, type TraceSummary, to } from "./api";
+import { api, type LogEntry, type Span, type TraceSummary, to } from "./api";
 import { callLink } from "./GatewayCall";
-import { AgentLink, Live, RunLink, Search } from "./parts";
+import { LogText } from "./Logs";
+import { Pages } from "./paging";
+import { AgentLink, Live, Search, stamp } from "./parts";
 import { usePlace } from "./place";
 import { type Bar, Timeline } from "./Timeline";
 
 export function Traces() {
-  const { id, agent } = usePlace().query;
+  const { id, agent, from } = usePlace().query;
   if (id) return <Trace id={id} />;
   return (
     <>
@@ -20,34 +23,40 @@ export function Traces() {
       <div className="row">
         <Search name="agent" label="Kind, or kind/name" />
       </div>
-      <Live<{ traces: TraceSummary[]; sample: number }> list url={api("traces", { agent })}>
-        {({ traces, sample }) => (
-          <Card flush>
-            <Table
-              label="Traces"
-              rows={traces}
-              idOf={(trace) => trace.id}
-              empty={
-                sample ? (
-                  <Empty title={agent ? "No trace matches" : "No traces yet"}>
-                    Each chat reply and workflow run makes one.
-                  </Empty>
-                ) : (
-                  <Empty title="Tracing is off">
-                    Set <code>sample = 1</code> under <code>[tracing]</code> in roost.toml.
-                  </Empty>
-                )
-              }
-              columns={[
-                ["Trace", ({ id, name }) => <a href={to("traces", { id })}>{name}</a>],
-                ["Agent", (trace) => <span className="clip">{trace.agent}</span>, "muted"],
-                ["Status", ({ failed }) => <Status of={failed ? "error" : "ok"} />],
-                ["Spans", ({ spans }) => spans, "number"],
-                ["Took", ({ started, ended }) => duration(ended - started), "number"],
-                ["When", ({ started }) => <Time at={started} />, "number"],
-              ]}
-            />
-          </Card>
+      <Live<{ traces: TraceSummary[]; next: string | null; sample: number }>
+        list
+        url={api("traces", { agent, before: from })}
+      >
+        {({ traces, next, sample }) => (
+          <>
+            <Card flush>
+              <Table
+                label="Traces"
+                rows={traces}
+                idOf={(trace) => trace.id}
+                empty={
+                  sample ? (
+                    <Empty title={agent ? "No trace matches" : "No traces yet"}>
+                      Each chat reply and workflow run makes one.
+                    </Empty>
+                  ) : (
+                    <Empty title="Tracing is off">
+                      Set <code>sample = 1</code> under <code>[tracing]</code> in roost.toml.
+                    </Empty>
+                  )
+                }
+                columns={[
+                  ["Trace", ({ id, name }) => <a href={to("traces", { id })}>{name}</a>],
+                  ["Agent", (trace) => <span className="clip">{trace.agent}</span>, "muted"],
+                  ["Status", ({ failed }) => <Status of={failed ? "error" : "ok"} />],
+                  ["Spans", ({ spans }) => spans, "number"],
+                  ["Took", ({ started, ended }) => duration(ended - started), "number"],
+                  ["When", ({ started }) => <Time at={started} />, "number"],
+                ]}
+              />
+            </Card>
+            <Pages next={next} />
+          </>
         )}
       </Live>
     </>
@@ -56,6 +65,7 @@ export function Traces() {
 
 function Trace({ id }: { id: string }) {
   const url = api(`traces/${encodeURIComponent(id)}`);
+  const errors = useLive<LogEntry[]>(api("logs/errors", { trace: id })).data ?? [];
   return (
     <>
       <Heading title="Trace" about={<code>{id}</code>}>
@@ -70,6 +80,20 @@ function Trace({ id }: { id: string }) {
           </Card>
         )}
       </Live>
+      {errors.length > 0 && (
+        <Card title="Errors" flush>
+          <Table
+            label="Errors"
+            flows
+            rows={errors}
+            empty={null}
+            columns={[
+              ["Time", ({ time }) => stamp(time), "mono muted nowrap"],
+              ["Error", (entry) => <LogText entry={entry} />, "mono wide"],
+            ]}
+          />
+        </Card>
+      )}
     </>
   );
 }
@@ -97,12 +121,7 @@ function barsOf(spans: Span[]): Bar[] {
 function Attributes({ span }: { span: Span }) {
   function shown(name: string, value: string) {
     if (name === "roost.gateway.call") return <a href={callLink(value, span.ended)}>{value}</a>;
-    if (name !== "roost.agent") return value;
-    return value.startsWith("roost-run/") ? (
-      <RunLink id={value.replace("roost-run/", "")} />
-    ) : (
-      <AgentLink id={value} />
-    );
+    return name === "roost.agent" ? <AgentLink id={value} /> : value;
   }
   return (
     <Facts

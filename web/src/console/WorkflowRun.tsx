@@ -1,11 +1,12 @@
+import type { Approval } from "../ui/Approvals";
 import { Action, Ask, Decide } from "../ui/actions";
-import { Card, Empty, Facts, Field, Status, Time } from "../ui/basics";
+import { Card, Empty, Facts, Field, Problem, Status, Time } from "../ui/basics";
 import { Value } from "../ui/Code";
 import { audience } from "../ui/format";
-import { change, parseJson } from "../ui/http";
+import { change, parseJson, useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
-import { api, type RunStatus, type Step, to } from "./api";
-import { AgentLink, ErrorText, Live, RunLink } from "./parts";
+import { api, RUN_PREFIX, type RunStatus, type Step } from "./api";
+import { AgentLink, ErrorText, Live, Related, RunLink } from "./parts";
 import { type Bar, Timeline } from "./Timeline";
 
 type Steer = (action: string, body?: object) => Promise<unknown>;
@@ -37,9 +38,7 @@ export function WorkflowRun({ id }: { id: string }) {
               </span>
             }
           >
-            <a className="button" href={to("traces", { agent: `roost-run/${id}` })}>
-              Trace
-            </a>
+            <Related agent={RUN_PREFIX + id} />
             <Controls run={run} steer={steer} />
           </Heading>
           {run.error && (
@@ -49,14 +48,8 @@ export function WorkflowRun({ id }: { id: string }) {
           )}
           {run.steps
             .filter(({ kind, state }) => kind === "approval" && state === "waiting")
-            .map(({ name, by }) => (
-              <Card key={name} title={`“${name}” waits for ${audience(by ?? "")}`}>
-                <Decide
-                  decide={(approved, reason) =>
-                    steer(approved ? "approve" : "reject", { name, reason })
-                  }
-                />
-              </Card>
+            .map((step) => (
+              <Waiting key={step.name} run={id} step={step} steer={steer} />
             ))}
           <Card title="Steps" flush>
             {run.steps.length ? (
@@ -100,28 +93,27 @@ export function WorkflowRun({ id }: { id: string }) {
   );
 }
 
+function Waiting({ run, step: { name, by }, steer }: { run: string; step: Step; steer: Steer }) {
+  const { data, error } = useLive<Approval[]>(api("approvals", { run, limit: 1000 }));
+  const details = data?.find((each) => each.name === name)?.details;
+  return (
+    <Card title={`“${name}” waits for ${audience(by ?? "")}`}>
+      {details != null && <Value of={details} well />}
+      <Problem error={error} />
+      <Decide
+        decide={(approved, reason) => steer(approved ? "approve" : "reject", { name, reason })}
+      />
+    </Card>
+  );
+}
+
 function Controls({ run, steer }: { run: RunStatus; steer: Steer }) {
-  if (ENDED.includes(run.state)) return <Restart steer={steer} />;
-  const paused = run.state === "paused";
+  if (ENDED.includes(run.state) && !run.resumable) return <Restart steer={steer} />;
+  const halted = run.resumable || run.state === "paused";
   return (
     <>
-      <Action run={() => steer(paused ? "resume" : "pause")}>{paused ? "Resume" : "Pause"}</Action>
-      <Ask
-        button={<button type="button">Send an event</button>}
-        title="Send an event"
-        about="It answers a self.event() of that name."
-        submit="Send"
-        run={({ name, payload }) =>
-          steer("events", { name, payload: jsonIn(payload, "The payload") })
-        }
-      >
-        <Field label="Name">
-          <input name="name" required />
-        </Field>
-        <Field label="Payload" hint="JSON">
-          <textarea name="payload" className="mono" />
-        </Field>
-      </Ask>
+      <Action run={() => steer(halted ? "resume" : "pause")}>{halted ? "Resume" : "Pause"}</Action>
+      {!run.resumable && <SendEvent run={run} steer={steer} />}
       <Restart steer={steer} />
       <Ask
         button={
@@ -135,6 +127,41 @@ function Controls({ run, steer }: { run: RunStatus; steer: Steer }) {
         run={() => steer("cancel")}
       />
     </>
+  );
+}
+
+function SendEvent({ run, steer }: { run: RunStatus; steer: Steer }) {
+  const events = run.steps.flatMap(({ state, event }) => (state === "waiting" && event) || []);
+  const awaited = [...new Set(events)];
+  return (
+    <Ask
+      button={<button type="button">Send an event</button>}
+      title="Send an event"
+      about="It answers a self.event() of that name."
+      submit="Send"
+      run={({ name, payload }) =>
+        steer("events", { name, payload: jsonIn(payload, "The payload") })
+      }
+    >
+      <Field
+        label="Name"
+        hint={
+          awaited.length
+            ? `The run waits for ${awaited.join(", ")}.`
+            : "The run waits for no event yet."
+        }
+      >
+        <input name="name" required list="awaited-events" defaultValue={awaited[0]} />
+      </Field>
+      <datalist id="awaited-events">
+        {awaited.map((name) => (
+          <option key={name} value={name} />
+        ))}
+      </datalist>
+      <Field label="Payload" hint="JSON">
+        <textarea name="payload" className="mono" />
+      </Field>
+    </Ask>
   );
 }
 
@@ -177,6 +204,11 @@ function barOf(step: Step, steer: Steer): Bar {
             <Time at={ended} /> <ErrorText text={error} />
           </p>
         ))}
+        {step.error && !step.failed_attempts.length && (
+          <p className="notice bad">
+            <ErrorText text={step.error} />
+          </p>
+        )}
         {step.result !== null && <Value of={step.result} well />}
         {step.kind !== "undo" && (
           <div>

@@ -4,7 +4,8 @@ import { change, useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
 import { api, type Run, to } from "./api";
-import { AgentLink, Choice, Live, Pages, RunLink } from "./parts";
+import { Pages } from "./paging";
+import { AgentLink, Choice, Live, RunLink } from "./parts";
 import { usePlace } from "./place";
 import { jsonIn, WorkflowRun } from "./WorkflowRun";
 

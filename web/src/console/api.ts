@@ -1,7 +1,7 @@
 // The shapes of the admin API, which /_roost/api/openapi.json describes in full.
 import type { Schema } from "./SchemaForm";
 
-type Query = Record<string, string | number | boolean | null | undefined>;
+export type Query = Record<string, string | number | boolean | null | undefined>;
 
 function withQuery(path: string, query: Query) {
   const given = Object.entries(query).filter(([, value]) => value != null && value !== "");
@@ -13,6 +13,9 @@ export const api = (path: string, query: Query = {}) => withQuery(`/_roost/api/$
 
 /** A link to a page of the console. */
 export const to = (page: string, query: Query = {}) => withQuery(`#/${page}`, query);
+
+/** A run is kept in an agent of Roost's own, whose id is this and then the run's. */
+export const RUN_PREFIX = "roost-run/";
 
 type AgentKind = { kind: string; chat: boolean };
 export type AppDescription = {
@@ -40,6 +43,13 @@ export type AgentSummary = {
   place: Place | null;
 };
 export type Job = { id: string; method: string; args: unknown[]; kwargs: object; attempts: number };
+export type WaitingJob = Job & {
+  origin: string;
+  due: string;
+  every: number | null;
+  cron: string | null;
+  timezone: string | null;
+};
 export type KvPage = { values: Record<string, unknown>; total: number; next: string | null };
 export type Activity = { turn_seconds: number | null; waiting: number; stack: string };
 export type AgentDetail = AgentSummary & {
@@ -50,22 +60,26 @@ export type AgentDetail = AgentSummary & {
   state: unknown;
   connections: { id: string; user: string | null; readonly: boolean; state: unknown }[];
   kv: KvPage;
-  jobs: (Job & { origin: string; due: string; every: number | null; cron: string | null })[];
+  jobs: WaitingJob[];
   failed_jobs: (Job & { error: string; failed_at: string })[];
-  totals: Record<"connections" | "jobs" | "failed_jobs" | "sends", number>;
+  totals: Record<"connections" | "jobs" | "failed_jobs" | "sends" | "stuck_sends", number>;
   database_bytes: number;
 };
 export type Method = {
   name: string;
   description: string | null;
   parameters: Schema;
+  positional_only: string[];
+  keyword_only: string[];
   rest: Schema | null;
+  extra: Schema | null;
 };
 export type SqlResult = {
   columns: string[];
   rows: unknown[][];
   truncated: boolean;
   changed: boolean;
+  rows_changed: number;
 };
 
 export type Run = {
@@ -93,8 +107,10 @@ export type Step = {
   error: string | null;
   by: string | null;
   child: string | null;
+  event: string | null;
 };
 export type RunStatus = Run & {
+  resumable: boolean;
   args: unknown[];
   kwargs: object;
   progress: unknown;
@@ -103,17 +119,21 @@ export type RunStatus = Run & {
 };
 
 export type Model = { name: string; engine: string; model: string; task: string };
-export type Total = Record<
-  | "start"
+export type Measure =
   | "requests"
   | "errors"
+  | "failed_attempts"
   | "cached"
   | "input_tokens"
   | "output_tokens"
   | "dollars"
-  | "seconds",
-  number
->;
+  | "seconds";
+export type Total = Record<Measure, number> & {
+  start: number;
+  name: string;
+  key: string | null;
+  rounded: boolean;
+};
 export type Call = {
   id: string;
   time: number;
@@ -136,6 +156,8 @@ export type Call = {
   answer: string | null;
 };
 
+export type CallPage = { calls: Call[]; next: string | null };
+
 export type LogEntry = {
   id: string;
   time: string;
@@ -143,6 +165,7 @@ export type LogEntry = {
   agent: string | null;
   text: string;
   error_id: string | null;
+  trace: string | null;
 };
 
 export type Amounts = Record<string, number>;

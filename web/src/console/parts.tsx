@@ -1,15 +1,21 @@
-import { Download } from "lucide-react";
-import Papa from "papaparse";
+import { X } from "lucide-react";
 import type { ReactNode } from "react";
 import { Empty, Problem } from "../ui/basics";
-import { asText } from "../ui/format";
 import { useLive } from "../ui/http";
-import { to } from "./api";
+import { RUN_PREFIX, to } from "./api";
 import { usePlace } from "./place";
 
 /** Shows what a URL gives, as it changes. After an error it keeps the last answer in view. */
-export function Live<T>(props: { url: string; list?: boolean; children: (data: T) => ReactNode }) {
-  const { data, error } = useLive<T>(props.url, { keepPreviousData: props.list });
+export function Live<T>(props: {
+  url: string;
+  list?: boolean;
+  milliseconds?: number;
+  children: (data: T) => ReactNode;
+}) {
+  const { data, error } = useLive<T>(props.url, {
+    keepPreviousData: props.list,
+    milliseconds: props.milliseconds,
+  });
   return (
     <>
       <Problem error={error} />
@@ -49,27 +55,43 @@ export function Choice(props: { name: string; label: string; any: string; option
   );
 }
 
-export function Pages({ next, children }: { next: string | null; children?: ReactNode }) {
-  const { page, query } = usePlace();
+/** A filter that a link has set. It shows only while it applies. */
+export function Applied({ name, label }: { name: string; label: string }) {
+  const { query, filter } = usePlace();
   return (
-    <div className="row">
-      {children}
-      <span className="grow" />
-      {query.from && (
-        <a className="button" href={to(page, { ...query, from: null })}>
-          First page
-        </a>
-      )}
-      {next && (
-        <a className="button" href={to(page, { ...query, from: next })}>
-          Next page
-        </a>
-      )}
-    </div>
+    query[name] && (
+      <button type="button" title="Remove this filter" onClick={() => filter({ [name]: "" })}>
+        <span className="clip">
+          {label}: {query[name]}
+        </span>
+        <X />
+      </button>
+    )
   );
 }
 
-export const AgentLink = ({ id }: { id: string }) => <a href={to("agents", { id })}>{id}</a>;
+/** An ISO date, or seconds since 1970, as the date and time where the reader is. */
+export const stamp = (at: string | number) =>
+  new Date(typeof at === "number" ? at * 1000 : at).toLocaleString("sv");
+
+export const AgentLink = ({ id }: { id: string }) =>
+  id.startsWith(RUN_PREFIX) ? (
+    <RunLink id={id.slice(RUN_PREFIX.length)} />
+  ) : (
+    <a href={to("agents", { id })}>{id}</a>
+  );
+
+/** Buttons that lead to what an agent or a run has left in the other pages. */
+export const Related = ({ agent }: { agent: string }) =>
+  Object.entries({
+    Logs: to("logs", { agent }),
+    Traces: to("traces", { agent }),
+    Requests: to("gateway", { agent, period: "Last 30 days" }),
+  }).map(([name, href]) => (
+    <a key={name} className="button" href={href}>
+      {name}
+    </a>
+  ));
 
 export const RunLink = ({ id }: { id: string }) => (
   <a className="mono" href={to("workflows", { id })}>
@@ -77,29 +99,7 @@ export const RunLink = ({ id }: { id: string }) => (
   </a>
 );
 
-// A spreadsheet takes these for the start of a formula, even after white space.
-const FORMULA = /^[\t\r\n]|^\s*[=+\-@＝＋－＠]/;
-
-export function ExportCsv(props: { name: string; columns: string[]; rows: unknown[][] }) {
-  function save() {
-    const cell = (value: unknown) => (value && typeof value === "object" ? asText(value) : value);
-    const rows = [props.columns, ...props.rows.map((row) => row.map(cell))];
-    const text = Papa.unparse(rows, { escapeFormulae: FORMULA, quotes: true });
-    // Without the mark, Excel does not read it as UTF-8.
-    const href = URL.createObjectURL(new Blob(["\ufeff", text], { type: "text/csv" }));
-    Object.assign(document.createElement("a"), { href, download: `${props.name}.csv` }).click();
-    URL.revokeObjectURL(href);
-  }
-  return (
-    props.rows.length > 0 && (
-      <button type="button" onClick={save}>
-        <Download /> Export CSV
-      </button>
-    )
-  );
-}
-
-/** Text in which the id of an unexpected error is a link to its trace in the log. */
+/** Text in which the id of an unexpected error is a link to its traceback. */
 export function ErrorText({ text }: { text: string }) {
   const pieces = text.split(/(?<=\(id )([0-9a-f]{12})(?=\))/);
   return (

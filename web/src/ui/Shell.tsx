@@ -8,7 +8,7 @@ export type Section = {
   title: string;
   icon: LucideIcon;
   current: boolean;
-  count?: number;
+  count?: number | string;
 };
 
 /** On a phone the sections are one row that scrolls. */
@@ -20,6 +20,7 @@ export function Shell(props: {
   name: string;
   note?: string;
   sections: Section[];
+  search?: ReactNode;
   children: ReactNode;
 }) {
   const main = useRef<HTMLElement>(null);
@@ -37,6 +38,7 @@ export function Shell(props: {
           </div>
           <ThemeButton />
         </div>
+        {props.search}
         <nav aria-label="Sections">
           {props.sections.map(({ href, title, icon: Icon, current, count }) => (
             <a

@@ -9,13 +9,15 @@ type Props<Row> = {
   empty: ReactNode;
   /** Needed where rows have buttons, so that a live update cannot put another row under one. */
   idOf?: (row: Row) => string;
+  /** On a phone a row's cells wrap like words, so that a wide one is not off the screen. */
+  flows?: boolean;
 };
 
-export function Table<Row>({ label, rows, columns, empty, idOf }: Props<Row>) {
+export function Table<Row>({ label, rows, columns, empty, idOf, flows }: Props<Row>) {
   if (!rows.length) return empty;
   return (
     <section className="scroll" aria-label={label} tabIndex={0}>
-      <table>
+      <table className={flows ? "flows" : undefined}>
         <thead>
           <tr>
             {columns.map(([heading, , className], at) => (

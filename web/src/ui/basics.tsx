@@ -1,6 +1,7 @@
 import * as RadixTabs from "@radix-ui/react-tabs";
 import { CircleAlert, SunMoon } from "lucide-react";
-import { Fragment, type ReactNode } from "react";
+import { Activity, Fragment, type ReactNode, useState } from "react";
+import { useClock } from "./clock";
 import { ago } from "./format";
 
 export type Tone = "good" | "bad" | "warn" | "info" | "plain";
@@ -81,21 +82,40 @@ export function Facts({ of }: { of: Record<string, ReactNode> }) {
   );
 }
 
-export function Tabs({ label, tabs }: { label: string; tabs: Record<string, ReactNode> }) {
+type TabsProps = {
+  label: string;
+  tabs: Record<string, ReactNode>;
+  current?: string;
+  choose: (name: string) => void;
+};
+
+/** A tab that has been opened keeps its input and results while another is shown. */
+export function Tabs({ label, tabs, current, choose }: TabsProps) {
   const names = Object.keys(tabs).filter((name) => tabs[name]);
+  const shown = names.find((name) => name === current) ?? names[0];
+  const [opened, setOpened] = useState([shown]);
+  if (!opened.includes(shown)) setOpened([...opened, shown]);
+  // Radix makes ids of the values, and an id may have no spaces.
+  const encoded = encodeURIComponent;
   return (
-    <RadixTabs.Root className="stack" defaultValue="0">
+    <RadixTabs.Root
+      className="stack"
+      value={encoded(shown ?? "")}
+      onValueChange={(value) => choose(decodeURIComponent(value))}
+    >
       <RadixTabs.List className="tabs" aria-label={label}>
-        {names.map((name, index) => (
-          <RadixTabs.Trigger key={name} value={String(index)}>
+        {names.map((name) => (
+          <RadixTabs.Trigger key={name} value={encoded(name)}>
             {name}
           </RadixTabs.Trigger>
         ))}
       </RadixTabs.List>
-      {names.map((name, index) => (
-        <RadixTabs.Content key={name} value={String(index)}>
-          {tabs[name]}
-        </RadixTabs.Content>
+      {names.map((name) => (
+        <Activity key={name} mode={name === shown ? "visible" : "hidden"}>
+          <RadixTabs.Content forceMount value={encoded(name)}>
+            {opened.includes(name) && tabs[name]}
+          </RadixTabs.Content>
+        </Activity>
       ))}
     </RadixTabs.Root>
   );
@@ -104,9 +124,10 @@ export function Tabs({ label, tabs }: { label: string; tabs: Record<string, Reac
 /** `at` is an ISO date, or seconds since 1970. */
 export function Time({ at }: { at: string | number }) {
   const date = new Date(typeof at === "number" ? at * 1000 : at);
+  const text = useClock(() => ago(date));
   return (
     <time className="nowrap" dateTime={date.toISOString()} title={date.toLocaleString()}>
-      {ago(date)}
+      {text}
     </time>
   );
 }

@@ -21,6 +21,21 @@ export function duration(seconds: number) {
   return seconds < 172800 ? `${Math.round(seconds / 3600)} h` : `${Math.round(seconds / 86400)} d`;
 }
 
+/** Unlike `duration`, it rounds nothing: 9000 is "2 h 30 min". */
+export function exactDuration(seconds: number) {
+  const amounts = {
+    d: Math.floor(seconds / 86400),
+    h: Math.floor(seconds / 3600) % 24,
+    min: Math.floor(seconds / 60) % 60,
+    s: Number((seconds % 60).toFixed(6)),
+  };
+  const given = Object.entries(amounts).filter(([, amount]) => amount);
+  return given.map(([unit, amount]) => `${amount} ${unit}`).join(" ");
+}
+
+export const plural = (amount: number, noun: string) =>
+  `${amount.toLocaleString("en")} ${noun}${amount === 1 ? "" : "s"}`;
+
 export function ago(date: Date) {
   const seconds = (date.getTime() - Date.now()) / 1000;
   const unit = UNITS.find(([, size]) => Math.abs(seconds) >= size);

@@ -43,12 +43,15 @@ export async function change<T>(url: string, body?: unknown, method = "POST"): P
 }
 
 /** What a URL gives, read again every two seconds while the tab is shown. */
-export function useLive<T>(url: string | null, { keepPreviousData = false } = {}) {
+export function useLive<T>(
+  url: string | null,
+  { keepPreviousData = false, milliseconds = LIVE_MILLISECONDS } = {},
+) {
   return useSWR<T, Error>(url, read, {
     keepPreviousData,
     // A laptop with no network still reaches its own server.
     isOnline: () => true,
-    refreshInterval: LIVE_MILLISECONDS,
+    refreshInterval: milliseconds,
     dedupingInterval: LIVE_MILLISECONDS / 4,
     onErrorRetry: (_error, _key, _settings, retry) => setTimeout(retry, LIVE_MILLISECONDS),
   });
