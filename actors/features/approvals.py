@@ -17,8 +17,9 @@ from actors.agent.feature import instance_of
 from actors.agent.messaging import on_destroy
 from actors.agent.messaging.references import existing_agent
 from actors.errors import Forbidden, InvalidInput, NotFound
-from actors.features.sharded_index import ShardedIndex
+from actors.features.sharded_index import Row, ShardedIndex, placeholders
 from actors.security.access import Anyone, Owner, Role, Rule, SignedIn, User
+from actors.security.hashing import short_hash
 
 Source = Literal["workflow", "tool"]
 
@@ -145,19 +146,28 @@ def _id_of(holder: BaseAgent[Any], key: str) -> str:
 
 class ApprovalIndex(ShardedIndex):
     kind = "roost-approvals"
+    table = "approvals"
     sql_migrations = (
         """CREATE TABLE approvals (
                id TEXT PRIMARY KEY, audience TEXT, requester TEXT, created REAL, entry TEXT);
            CREATE INDEX by_audience ON approvals (audience, created);
            CREATE INDEX by_age ON approvals (created)""",
+        """ALTER TABLE approvals ADD COLUMN personal TEXT;
+           CREATE INDEX by_personal ON approvals (personal)""",
     )
 
     def add(self, entry: PendingApproval) -> None:
-        row = (entry.id, entry.by, entry.requester, entry.created.timestamp())
-        self.sql("REPLACE INTO approvals VALUES (?, ?, ?, ?, ?)", *row, entry.model_dump_json())
+        row = {
+            "id": entry.id,
+            "audience": short_hash(entry.by),
+            "requester": entry.requester and short_hash(entry.requester),
+            "created": entry.created.timestamp(),
+            "entry": entry.model_dump_json(include={"run"}),
+        }
+        self._put(row, entry.model_dump_json())
 
     def remove(self, id: str) -> None:
-        self.sql("DELETE FROM approvals WHERE id = ?", id)
+        self._delete("id", id)
 
     def find(self, id: str) -> list[PendingApproval]:
         return self._select("id = ?", [id], 1)
@@ -177,14 +187,21 @@ class ApprovalIndex(ShardedIndex):
         return await _merged(limit, "following", *after, run)
 
     def waiting_for(self, user_id: str, shared: list[str], limit: int) -> list[PendingApproval]:
-        marks = ", ".join("?" * len(shared))
-        where = f"audience = ? OR (audience IN ({marks}) AND requester IS NOT ?)"
-        return self._select(where, [user_audience(user_id), *shared, user_id], limit)
+        own, user = self._forms_of(user_audience(user_id)), self._forms_of(user_id)
+        shared = [form for audience in shared for form in self._forms_of(audience)]
+        where = (
+            f"audience IN {placeholders(own)} OR (audience IN {placeholders(shared)} "
+            f"AND ifnull(requester, '') NOT IN {placeholders(user)})"
+        )
+        return self._select(where, [*own, *shared, *user], limit)
 
     def _select(self, where: str, values: list[Any], limit: int) -> list[PendingApproval]:
-        query = f"SELECT entry FROM approvals WHERE {where} ORDER BY created, id LIMIT ?"
-        rows = self.sql(query, *values, limit)
-        return [PendingApproval.model_validate_json(row["entry"]) for row in rows]
+        query = f"SELECT entry, personal FROM approvals WHERE {where} ORDER BY created, id"
+        rows = self._rows(query, values, limit)
+        return [PendingApproval.model_validate_json(record or row["entry"]) for row, record in rows]
+
+    def _write_again(self, row: Row) -> None:
+        self.add(PendingApproval.model_validate_json(row["entry"]))
 
 
 class Approvals:

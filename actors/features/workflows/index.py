@@ -1,16 +1,20 @@
 """The list of all runs. Each run sends the index an update whenever its state changes."""
 
+from itertools import starmap
 from typing import Any
 
 from pydantic import BaseModel
+from pydantic_core import from_json
 
 from actors.errors import InvalidInput
-from actors.features.sharded_index import ShardedIndex
+from actors.features.sharded_index import Row, ShardedIndex, placeholders
 from actors.features.workflows.info import RunInfo, RunState, check_state
+from actors.security.hashing import short_hash
 
 LONGEST_PAGE = 1000
 
 _FILTERS = ("workflow", "state", "agent", "parent")
+_PERSONAL = {"agent", "requester", "error"}
 
 
 class RunPage(BaseModel):
@@ -22,6 +26,7 @@ class RunPage(BaseModel):
 
 class RunIndex(ShardedIndex):
     kind = "roost-runs"
+    table = "runs"
     sql_migrations = (
         """CREATE TABLE runs (
                place TEXT PRIMARY KEY, workflow TEXT, state TEXT, agent TEXT, parent TEXT, run TEXT
@@ -30,22 +35,41 @@ class RunIndex(ShardedIndex):
            CREATE INDEX by_state ON runs (state);
            CREATE INDEX by_agent ON runs (agent) WHERE agent IS NOT NULL;
            CREATE INDEX by_parent ON runs (parent) WHERE parent IS NOT NULL""",
+        """ALTER TABLE runs ADD COLUMN personal TEXT;
+           CREATE INDEX by_personal ON runs (personal)""",
     )
 
     def put(self, run: RunInfo) -> None:
-        row = (_sort_key(run), *(getattr(run, name) for name in _FILTERS))
-        text = run.model_dump_json(exclude_defaults=True)
-        self.sql("REPLACE INTO runs VALUES (?, ?, ?, ?, ?, ?)", *row, text)
+        row = {
+            "place": _sort_key(run),
+            **{name: getattr(run, name) for name in _FILTERS},
+            "agent": run.agent and short_hash(run.agent),
+            "run": run.model_dump_json(exclude=_PERSONAL, exclude_defaults=True),
+        }
+        self._put(row, run.model_dump_json(include=_PERSONAL))
 
     def remove(self, run: RunInfo) -> None:
-        self.sql("DELETE FROM runs WHERE place = ?", _sort_key(run))
+        self._delete("place", _sort_key(run))
 
     def newest(self, filters: dict[str, str], after: str, limit: int) -> list[RunInfo]:
-        names = [name for name in _FILTERS if name in filters]
-        where = "".join(f" AND {name} = ?" for name in names)
-        query = f"SELECT run FROM runs WHERE place < ?{where} ORDER BY place DESC LIMIT ?"
-        rows = self.sql(query, after, *map(filters.get, names), limit)
-        return [RunInfo.model_validate_json(row["run"]) for row in rows]
+        query, values = "SELECT run, personal FROM runs WHERE place < ?", [after]
+        for name in filter(filters.__contains__, _FILTERS):
+            forms = self._forms_of(filters[name]) if name == "agent" else [filters[name]]
+            query += f" AND {name} IN {placeholders(forms)}"
+            values += forms
+        return list(starmap(_run_in, self._rows(f"{query} ORDER BY place DESC", values, limit)))
+
+    def started_by(self, records: list[str]) -> list[str]:
+        """The ids of the runs that have these records."""
+        query = "SELECT place FROM runs WHERE personal = ?"
+        return [row["place"].partition(":")[2] for each in records for row in self.sql(query, each)]
+
+    def _write_again(self, row: Row) -> None:
+        self.put(_run_in(row, None))
+
+
+def _run_in(row: Row, personal: bytes | None) -> RunInfo:
+    return RunInfo.model_validate(from_json(row["run"]) | from_json(personal or b"{}"))
 
 
 async def list_runs(

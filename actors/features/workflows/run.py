@@ -118,6 +118,11 @@ class Run(BaseAgent[None]):
             entry.error = f"The child {step!r} did not complete: {error}"
             driver.waits.finish(entry, "failed")
 
+    def discard(self) -> None:
+        """End the run as if it had expired. No step is undone."""
+        self._driver_for(None).reporter.expired()
+        self.destroy()
+
     def parent_left(self) -> None:
         if self._driver is None:
             self.destroy()  # The run had expired, and this send has created an empty agent.
