@@ -11,9 +11,11 @@ from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.definition.registry import AppRegistry
 from actors.auth.provider import Auth, AuthFunction, AuthProvider, Public
 from actors.errors import SetupError
+from actors.features import erasure
 from actors.features.approvals import ApprovalIndex, Approvals
 from actors.features.workflows.registry import WorkflowRegistry
 from actors.security.access import Anyone, Owner, Rule, UpstreamTokens, User
+from actors.storage.erasures import Erasure
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
@@ -81,6 +83,23 @@ class App(AppRegistry):
 
     def is_admin(self, user: User) -> bool:
         return user.unrestricted or (self.admin is not None and self.admin.admits(user))
+
+    async def erase_user(self, id: str, *, agents: Sequence[str] = ()) -> Erasure:
+        """Delete all that belongs to a user, and these further agents, each given as `KIND/NAME`.
+
+        It returns once their agents and sessions have ended, or in a turn once the order is stored.
+        The rest follows within minutes, even after a crash. No restore undoes it.
+        """
+        return await erasure.order(self.belongings_of(id, agents))
+
+    def belongings_of(self, user: str, agents: Sequence[str]) -> Erasure:
+        owned = (kind for kind, each in self.classes.items() if isinstance(each.cls.access, Owner))
+        return erasure.describe(self, user, [*owned, *self.mcp_kinds("user")], agents)
+
+    def mcp_kinds(self, instance: str) -> set[str]:
+        """The kinds of the MCP servers that have an agent for each user, or for each session."""
+        servers = self.mcp.values()
+        return {each.kind for each in servers if getattr(each.cls, "instance") == instance}  # noqa: B009
 
     def unguarded(self) -> list[str]:
         """What keeps the app from starting anywhere but in `roost dev`."""

@@ -14,6 +14,7 @@ from benchmarks.harness.runner import run_rounds
 from benchmarks.suite import (
     bursts,
     density,
+    files,
     jobs,
     neighbours,
     readers,
@@ -37,6 +38,7 @@ BENCHMARKS = [
         neighbours,
         readers,
         tiers,
+        files,
     )
     for item in vars(module).values()
     if isinstance(item, Benchmark)

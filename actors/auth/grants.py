@@ -12,7 +12,9 @@ from actors.errors import NotFound, StoredDataError, Unauthorized
 from actors.observability.masking import hide
 from actors.security.hashing import full_hash
 from actors.security.secrets import Vault, seal, unseal
+from actors.storage.app_store import AppStore
 
+_PREFIX = "grant:"
 _KEEP_SECONDS = 180 * 24 * 3600
 _EARLY_SECONDS = 30
 _LOCK_SECONDS = 30
@@ -49,6 +51,12 @@ async def access_token(methods: Sequence[object], provider: str, user_id: str) -
     return grant.access_token
 
 
+async def delete_grants(app_store: AppStore, user_hashes: set[str]) -> None:
+    for name in await app_store.names(_PREFIX):
+        if name.rpartition(":")[2] in user_hashes:
+            await app_store.delete(name)
+
+
 async def _renew(issuer: OAuth, user_id: str) -> Grant:
     grant = await _stored(issuer.name, user_id)
     if grant.refresh_token and _needs_refresh(grant):
@@ -69,4 +77,4 @@ def _needs_refresh(grant: Grant) -> bool:
 
 
 def _record_name(provider: str, user_id: str) -> str:
-    return f"grant:{provider}:{full_hash(user_id)}"
+    return f"{_PREFIX}{provider}:{full_hash(user_id)}"

@@ -17,6 +17,7 @@ from actors.cli.commands.secrets import audit, secrets, token
 from actors.cli.commands.serve import dev, pull, serve
 from actors.cli.commands.tail import tail
 from actors.cli.commands.types import types
+from actors.cli.commands.users import users
 from actors.cli.commands.workflows import workflows
 from actors.cli.output import note
 from actors.errors import RoostError
@@ -42,6 +43,7 @@ app.command()(tail)
 app.command()(types)
 agents.add_typer(agent_files)
 app.add_typer(agents, name="agents")
+app.add_typer(users, name="users")
 app.command()(mcp)
 app.command()(docs)
 app.command()(models)

@@ -36,7 +36,7 @@ def ask(
 def route(path: str, query: Mapping[str, object] = {}) -> str:
     """Return the address of a route of the admin API. Query values of None are left out."""
     given = {name: value for name, value in query.items() if value is not None}
-    return f"_roost/api/{path}?{urlencode(given, errors='surrogateescape')}"
+    return f"_roost/api/{path}?{urlencode(given, doseq=True, errors='surrogateescape')}"
 
 
 def segment(text: str) -> str:

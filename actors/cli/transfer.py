@@ -4,7 +4,7 @@ import os
 import sqlite3
 import tempfile
 import zipfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
@@ -14,7 +14,7 @@ from actors.cli.disk_errors import disk_errors
 from actors.cli.remote import route
 from actors.client.network import Endpoint
 from actors.errors import InvalidInput
-from actors.storage.backup.archive import DATABASE, DOCUMENT
+from actors.storage.backup.archive import DATABASE, DOCUMENT, FILES
 
 _PIECE_BYTES = 1024 * 1024
 _SECONDS = 900
@@ -22,7 +22,13 @@ _RESTORE_SECONDS = 3600
 
 
 async def export_agent(url: str, token: str | None, agent: str, path: Path) -> None:
-    """Save the agent as a folder or a zip. It appears at `path` only once it is complete."""
+    await save_export(url, token, "agent/export", {"id": agent}, path)
+
+
+async def save_export(
+    url: str, token: str | None, of: str, query: Mapping[str, object], path: Path
+) -> None:
+    """Save a route's zip, or a folder of it. It appears at `path` only once it is complete."""
     as_zip = path.suffix.lower() == ".zip"
     with _file_errors(path):
         if path.exists() and (as_zip or not path.is_dir() or any(path.iterdir())):
@@ -33,7 +39,7 @@ async def export_agent(url: str, token: str | None, agent: str, path: Path) -> N
         with tempfile.TemporaryDirectory(prefix=".roost-export-", dir=path.parent) as scratch:
             archive, folder = Path(scratch, "agent.zip"), Path(scratch, "agent")
             archive.touch(mode=0o600)
-            address = route("agent/export", {"id": agent})
+            address = route(of, query)
             async with Endpoint(url, token=token).request(address, timeout=_SECONDS) as response:
                 with archive.open("wb") as file:
                     async for piece in response.aiter_bytes():
@@ -43,7 +49,7 @@ async def export_agent(url: str, token: str | None, agent: str, path: Path) -> N
                 return
             folder.mkdir(mode=0o700)
             with zipfile.ZipFile(archive) as members:
-                members.extractall(folder, {DOCUMENT, DATABASE}.intersection(members.namelist()))
+                members.extractall(folder)
             if path.exists():
                 for member in folder.iterdir():
                     member.rename(path / member.name)
@@ -90,6 +96,8 @@ async def restore_agent(
 def _zipped(folder: Path, scratch: Path) -> Path:
     with zipfile.ZipFile(scratch / "agent.zip", "w", strict_timestamps=False) as archive:
         archive.write(folder / DOCUMENT, DOCUMENT)
+        for file in filter(Path.is_file, folder.glob(f"{FILES}*/*")):
+            archive.write(file, file.relative_to(folder))
         if (folder / DATABASE).exists():
             # A tool that has the database open may hold its last changes in a journal beside it.
             with (

@@ -23,6 +23,7 @@ from actors.ingress.files.request import FileRequest
 from actors.ingress.files.server import FileServer
 from actors.ingress.request_parts import header
 from actors.ingress.transport.request_body import RequestBody
+from actors.ingress.users.routes import user_routes
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Headers, HttpReply
 from actors.runtime.routing.http_exchange import (
@@ -64,6 +65,7 @@ class IngressApp:
             access_control.audit.routes(),
             secret_routes(access_control.vault),
             file_routes(app, files),
+            user_routes(app, access_control, router),
         ]
         self._fastapi_app = build_fastapi_app(app, root, [*own_routes, *mcp_routes, *admin_routes])
         access_control.use_app(app)

@@ -18,6 +18,8 @@ from actors.agent.threads import fair_threads
 from actors.app import as_app
 from actors.errors import SetupError
 from actors.ingress.admin import routes
+from actors.ingress.admin.agents.hosts import RayHostControl
+from actors.ingress.admin.health import data_folder
 from actors.ingress.admin.metrics import own_figures
 from actors.ingress.app import IngressApp
 from actors.ingress.auth.access_control import AccessControl
@@ -26,6 +28,8 @@ from actors.ingress.provider_keys import ProviderKeys
 from actors.ingress.transport.backlog import BacklogBudget
 from actors.ingress.transport.http_limits import CHECK_SECONDS, BoundedHttp
 from actors.ingress.transport.websocket import WebSocket
+from actors.ingress.users.eraser import LOOK_SECONDS, Eraser
+from actors.ingress.users.remains import Remains
 from actors.observability.logger import logger
 from actors.runtime.archiver.starter import ArchiverStarter
 from actors.runtime.builds import current
@@ -92,6 +96,10 @@ class Ingress:
             Clock(),
             lambda agent: peer.app.placement_of(agent, settings),
         )
+        control = self._access_control
+        self._sweeper.must_not_wake = lambda agent: control.being_erased.has_agent(agent)
+        remains = Remains(peer.store, self._gateway, data_folder(settings) / "redis")
+        self._eraser = Eraser(control, peer.router, RayHostControl(peer), remains)
 
     @classmethod
     async def start(cls, settings: Settings, app_name: str) -> "Ingress":
@@ -109,6 +117,7 @@ class Ingress:
         await peer.vault.open()
         await ingress._refresh_secrets()
         await ingress._gateway.start()
+        await ingress._eraser.look()
         ingress._serve_build()
         ingress._listen()
         return ingress
@@ -213,6 +222,8 @@ class Ingress:
             _every(_SECRETS_SECONDS, self._refresh_secrets),
             _every(_SIGN_IN_SECONDS, self._recheck_sign_ins),
             _every(_ACCESS_SECONDS, self._access_control.review_sockets),
+            _every(LOOK_SECONDS, self._eraser.look),
+            self._eraser.run(),
         ]
         if settings.storage.url:
             work.append(self._archiver.run())

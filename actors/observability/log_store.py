@@ -20,7 +20,7 @@ KEPT_ERRORS = 1_000
 ENTRY_BYTES = 4 * 1024
 ERROR_BYTES = 32 * 1024
 
-_LOG, _ERRORS = "log", "log:errors"
+LOG, ERRORS = "log", "log:errors"
 _BEFORE_FIRST = "0-0"
 _MOST_UNSENT = 1000
 _PAUSE_SECONDS = 0.1
@@ -46,7 +46,7 @@ class LogWriter:
     """Takes entries from any thread without blocking it, and counts those that it has to drop."""
 
     def __init__(self, store: RedisStore) -> None:
-        self._log, self._errors = CappedLog(store, _LOG), CappedLog(store, _ERRORS)
+        self._log, self._errors = CappedLog(store, LOG), CappedLog(store, ERRORS)
         self._unsent: deque[StoredLogEntry] = deque()
         self._dropped = self._unsent_errors = 0
         self._arrived = threading.Event()
@@ -98,7 +98,7 @@ class LogWriter:
 
 class LogStore:
     def __init__(self, store: RedisStore) -> None:
-        self._log, self._errors = CappedLog(store, _LOG), CappedLog(store, _ERRORS)
+        self._log, self._errors = CappedLog(store, LOG), CappedLog(store, ERRORS)
 
     async def latest(self, wanted: Filter, limit: int) -> tuple[list[Found], str]:
         """The last entries that match, oldest first, and the id of the log's newest entry."""

@@ -8,6 +8,7 @@ import msgspec
 from actors.storage.redis.capped_log import CappedLog
 from actors.storage.redis.store import RedisStore
 
+SPANS = "spans"
 KEPT_SPANS = 5000
 
 
@@ -24,7 +25,7 @@ class StoredSpan(msgspec.Struct, array_like=True, gc=False):
 
 class SpanStore:
     def __init__(self, store: RedisStore) -> None:
-        self._log = CappedLog(store, "spans")
+        self._log = CappedLog(store, SPANS)
 
     def add(self, spans: Iterable[StoredSpan]) -> None:
         """This blocks, so call it from a thread."""

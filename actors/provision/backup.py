@@ -30,6 +30,7 @@ from actors.runtime.node_environment import node_folder
 from actors.runtime.placement.leases import Leases
 from actors.settings import Settings
 from actors.settings.loader import load_settings
+from actors.storage.backup.erasures import note_backup
 from actors.storage.backup.files import Backup, Manifest
 from actors.storage.backup.operations import save_copies
 from actors.storage.backup.restore import restore
@@ -38,6 +39,7 @@ from actors.storage.format import check_format, check_server, is_restoring
 from actors.storage.objects.layout import objects_at
 from actors.storage.objects.store import ObjectStore, ObjectStoreUnavailable
 from actors.storage.redis.address import RedisAddress
+from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.info import scan_keys
 from actors.storage.redis.keys import Keys
 from actors.storage.redis.store import RedisStore
@@ -127,7 +129,9 @@ async def back_up(
                     )
                     for path in paths
                 ]
-                return await save_copies(copies, store.objects, taken_at, place, app, agent)
+                manifest = await save_copies(copies, store.objects, taken_at, place, app, agent)
+        await note_backup(RedisAppStore(store), Backup(place, manifest))
+        return manifest
 
 
 async def restore_backup(settings: Settings, backup: Backup) -> None:

@@ -19,6 +19,9 @@ class AppStore(Protocol):
 
     async def delete(self, name: str) -> None: ...
 
+    async def names(self, prefix: str) -> list[str]:
+        """The records whose names begin so. This is slow, since it looks at every key."""
+
     async def add_to_set(self, name: str, member: str, most: int, seconds: int) -> bool:
         """Add to a set, or return False if it is full. It expires `seconds` after it was made."""
 

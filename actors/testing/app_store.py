@@ -30,6 +30,9 @@ class MemoryAppStore:
     async def delete(self, name: str) -> None:
         self.records.pop(name, None)
 
+    async def names(self, prefix: str) -> list[str]:
+        return [name for name in self.records if name.startswith(prefix) and self.read(name)]
+
     async def add_to_set(self, name: str, member: str, most: int, seconds: int) -> bool:
         now = self._clock.now()
         if name not in self._sets or self._sets[name][1] <= now:

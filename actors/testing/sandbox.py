@@ -22,6 +22,7 @@ from actors.app import App
 from actors.client import AgentClient
 from actors.client.network import Endpoint
 from actors.errors import SetupError
+from actors.features.erasure import NewOrder
 from actors.ingress.admin import routes
 from actors.ingress.admin.agents.routes import agent_routes
 from actors.ingress.app import IngressApp
@@ -29,6 +30,7 @@ from actors.ingress.auth.access_control import DEVELOPER, AccessControl
 from actors.ingress.auth.authenticator import Principal
 from actors.ingress.files.server import FileServer
 from actors.ingress.request_parts import header
+from actors.ingress.users.eraser import Eraser
 from actors.protocol.agent_ids import path_of
 from actors.runtime.routing.due_sweeper import Sweeper
 from actors.security.access import User
@@ -113,6 +115,9 @@ class Sandbox:
         self._files = FileServer(
             self.store, self._router, self.secrets.app_store, self.settings.limits
         )
+        self._exits.callback(setattr, NewOrder, "event", NewOrder.event)
+        self._eraser = Eraser(self.access_control, self._router, self._hosts, None)
+        self._exits.callback(asyncio.create_task(self._eraser.run()).cancel)
         self._serve()
         self.http = self.http_as(DEVELOPER)
         """An HTTP client for the app's routes, signed in as the developer."""

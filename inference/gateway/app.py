@@ -17,6 +17,7 @@ from inference.gateway.asgi import Disconnected, ResponseWriter, read_body, read
 from inference.gateway.backends import Backend, make_backend, make_slots
 from inference.gateway.cache import AnswerCache
 from inference.gateway.call import ModelCall, Services
+from inference.gateway.erasure import Matcher, erase
 from inference.gateway.estimates import estimate
 from inference.gateway.formats.base import Format
 from inference.gateway.formats.messages import MessagesFormat
@@ -94,6 +95,10 @@ class Gateway:
         self._backends = {}
         await _cancel(*self._calls)
         await self._exits.aclose()
+
+    async def erase(self, hashes: set[str], is_user: Matcher, is_agent: Matcher) -> None:
+        """Delete all but the log of some of the app's users and agents, whose ids have `hashes`."""
+        await erase(self._redis, hashes, is_user, is_agent)
 
     async def metrics(self) -> str:
         """Return Prometheus text for all replicas together. It is empty if Redis is unreachable."""

@@ -10,7 +10,7 @@ import msgspec
 
 from inference.gateway.records import ApiCaller
 from inference.gateway.redis_pool import REDIS_ERRORS, GatewayRedis
-from inference.protocol import EngineAnswer, EngineRequest
+from inference.protocol import AGENTS, EngineAnswer, EngineRequest
 from inference.settings import Model
 
 logger = logging.getLogger(__name__)
@@ -50,10 +50,13 @@ class AnswerCache:
     def key(self, caller: ApiCaller, model: Model, request: EngineRequest) -> str:
         # Calls with no user are kept apart by agent, since two agents may belong to two people.
         owner = (caller.key, caller.user, None if caller.user else caller.agent)
-        return self.key_for(owner, model.model_dump_json(), request)
+        # The tag lets the answers of one of the app's users, or of an agent, be erased.
+        whose = (caller.user or caller.agent or "") if caller.key == AGENTS else ""
+        tag = hashlib.sha256(whose.encode()).hexdigest() + ":"
+        return self.key_for(owner, model.model_dump_json(), request, tag=tag)
 
-    def key_for(self, *parts: object) -> str:
-        return self._prefix + hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
+    def key_for(self, *parts: object, tag: str = "") -> str:
+        return self._prefix + tag + hashlib.sha256(msgspec.json.encode(parts)).hexdigest()
 
     async def get(self, key: str) -> EngineAnswer | None:
         return (await self.get_many([key]))[0]

@@ -105,14 +105,18 @@ def _restore_backup(
 ) -> None:
     import asyncio
 
+    from actors.features.erasure import is_among
     from actors.provision.backup import redis_of, restore_backup
+    from actors.storage.backup.erasures import erased_since
     from actors.storage.backup.files import Backup, place_at
     from actors.storage.backup.operations import SavedAgent
 
     source = asyncio.run(Backup.open(place_at(place)))
-    manifest = source.manifest
+    manifest, erased = source.manifest, asyncio.run(erased_since(source))
     moment = f"as of {manifest.taken_at:%Y-%m-%d %H:%M:%S} UTC"
     if only := manifest.agent if agent is None else agent_id(agent):
+        if any(is_among(only, {*each.agents}) for each in erased):
+            raise InvalidInput(f"{only} belongs to a user who has been erased since this backup.")
         _import_into_app(asyncio.run(SavedAgent.load(source, only)), only, replace, url, token)
         show(f"Restored {only} {moment}.")
         return
@@ -122,6 +126,8 @@ def _restore_backup(
         asyncio.run(restore_backup(settings, source))
     show(f"Restored the app {manifest.app} {moment}.")
     show("Start it with the secret key that it had when the backup was made.")
+    if erased:
+        show("Users have been erased since then. The app erases them again when it starts.")
     _report(manifest.problems, "The backup lacked the above. Everything else was restored.")
 
 
@@ -134,11 +140,13 @@ def _report(problems: list[str], summary: str) -> None:
 
 def _import_into_app(saved: Any, agent: str, replace: bool, url: str, token: str | None) -> None:
     """An import is fenced against the agent's own writes, and checked against the current code."""
+    import asyncio
+
     from actors.cli.transfer import upload
-    from actors.ingress.admin.agents.exporting import copy_out
+    from actors.ingress.admin.agents.exporting import copy_out, with_files
 
     try:
-        export = copy_out(saved, agent, held=False)
+        export = asyncio.run(with_files(saved.objects, copy_out(saved, agent, held=False)))
     except NotFound:
         raise NotFound(f"The backup has no agent {agent}.") from None
     with export:

@@ -13,6 +13,7 @@ from actors.agent.threads import Share
 from actors.app import App
 from actors.auth.operator import METRICS_PREFIX, check_metrics_token
 from actors.errors import Forbidden, RoostError, Unauthorized
+from actors.features.erasure import Subjects
 from actors.ingress import paths
 from actors.ingress.app_code import run_check
 from actors.ingress.auth.audit import AuditLog, action_of, is_described
@@ -64,6 +65,8 @@ class AccessControl:
             user = User(settings.user, settings.roles) if settings.user else DEVELOPER
             principal = Principal(user)
             self.identity_override = lambda scope: principal
+        self.being_erased = Subjects(app)
+        """The eraser keeps this up to date."""
         self.store = store
         self._router = router
         self.use_app(app)
@@ -111,6 +114,7 @@ class AccessControl:
 
         A child has the rule of its topmost owner, and each of its owners must know of the next.
         """
+        self._check_not_being_erased(user, agent)
         root, *descendants = agent_ids.lineage(agent)
         access = Access.WRITE
         if bucket is not UNLIMITED:
@@ -128,6 +132,12 @@ class AccessControl:
         if bucket is not UNLIMITED and not await self._exists(agent):
             await self.quotas.count_new_agent(bucket, agent)
         return access
+
+    def _check_not_being_erased(self, user: User | None, agent: str | None = None) -> None:
+        if self.being_erased.has_agent(agent) or self.being_erased.has_user(
+            user.id if user else None
+        ):
+            raise Forbidden("This user's data is being erased. Try again in a few minutes.")
 
     async def _exists(self, agent: str) -> bool:
         route = self._router.routes.get(agent)
@@ -156,6 +166,8 @@ class AccessControl:
         # A link on another site may open a page, except in `roost dev`, which has no sign-in.
         if FOREIGN in scope and not rule.admits(None) and (self.is_dev or scope[FOREIGN] != "link"):
             raise Forbidden(OTHER_SITE)
+        if not rule.admits(None):
+            self._check_not_being_erased(principal.user)
         if not rule.admits(principal.user):
             raise self.refusal(principal, "use this route")
 
@@ -203,6 +215,7 @@ class AccessControl:
 
     async def _access_now(self, agent: str, user: User | None) -> Access | None:
         try:
+            self._check_not_being_erased(user)
             return await self._authorize(agent, user)
         except Exception as error:
             # An outage must not close sockets, so a server error counts as no answer.

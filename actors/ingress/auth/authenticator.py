@@ -4,7 +4,7 @@ import math
 import re
 import secrets
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote, unquote_plus
 
@@ -27,6 +27,7 @@ COOKIE = "roost-session"
 SECURE = "__Host-"
 """Browsers let a cookie with this prefix be set only by its own host, and only over HTTPS."""
 
+_SESSION_PREFIX = "session:"
 _TRUST_SECONDS = 1
 """How long a credential is accepted without being checked again."""
 _SIGNED_FACTOR = 30
@@ -124,6 +125,19 @@ class Authenticator:
         await self._vault.app_store.delete(_record_name(session))
         self._trusted.pop(Credential(session, True), None)
 
+    async def sessions_of(self, is_wanted: Callable[[str], bool]) -> dict[str, Identity]:
+        """The sessions of the users whose ids are wanted, by the names of their records."""
+        found = {}
+        for name in await self._vault.app_store.names(_SESSION_PREFIX):
+            if (session := await self._stored_session(name)) and is_wanted(session.user.id):
+                found[name] = Identity(session.user, session.expires)
+        return found
+
+    async def end_sessions_of(self, is_wanted: Callable[[str], bool]) -> None:
+        for name in await self.sessions_of(is_wanted):
+            await self._vault.app_store.delete(name)
+            self._trusted.clear()
+
     async def by_token(self, token: str) -> Principal:
         """Identify a request that has this bearer token and nothing else."""
         headers = [(b"authorization", b"Bearer " + token.encode())]
@@ -146,15 +160,17 @@ class Authenticator:
             raise problems[0] if problems else Unauthorized("The token is not known.")
         return None
 
-    async def _load_session(self, session_id: str) -> Identity | None:
-        name = _record_name(session_id)
+    async def _stored_session(self, name: str) -> _Session | None:
         if not (sealed := await self._vault.app_store.get(name)):
             return None
         try:
-            record = self._vault.keyring.unseal(sealed, name)
+            return msgspec.msgpack.decode(self._vault.keyring.unseal(sealed, name), type=_Session)
         except StoredDataError:
             return None
-        session = msgspec.msgpack.decode(record, type=_Session)
+
+    async def _load_session(self, session_id: str) -> Identity | None:
+        if not (session := await self._stored_session(_record_name(session_id))):
+            return None
         user = (await self.by_token(session.token)).user if session.token else session.user
         return Identity(user, session.expires) if user and session.expires > time.time() else None
 
@@ -193,4 +209,4 @@ def _sendable(user: User) -> User:
 
 
 def _record_name(session: str) -> str:
-    return f"session:{full_hash(session)}"
+    return _SESSION_PREFIX + full_hash(session)

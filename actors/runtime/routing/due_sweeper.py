@@ -29,6 +29,7 @@ class Sweeper:
         placement_of: Callable[[str], Placement | None],
     ) -> None:
         """`placement_of` gives None for a kind whose class is gone. Its work waits for it."""
+        self.must_not_wake: Callable[[str], bool] = lambda agent: False
         self._store = store
         self._router = router
         self._locator = locator
@@ -85,7 +86,7 @@ class Sweeper:
     async def _work(self, queue: list[str]) -> None:
         while queue:
             self._retrying.discard(agent := queue.pop())
-            if not await self._router.wake(agent):
+            if not self.must_not_wake(agent) and not await self._router.wake(agent):
                 count = self._failures.get(agent, (0, 0))[0] + 1
                 wait = min(backoff(count, _FIRST_RETRY_SECONDS), _LONGEST_RETRY_SECONDS)
                 self._failures[agent] = count, self._clock.now() + wait

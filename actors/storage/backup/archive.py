@@ -1,10 +1,13 @@
-"""The format of an exported agent: a zip with a plain SQLite file and a JSON document."""
+"""The format of an exported agent: a zip with a JSON document, a plain SQLite file and files."""
 
 import msgspec
 
 FORMAT = 1
 DOCUMENT = "agent.json"
 DATABASE = "database.sqlite"
+FILES = "files/"
+"""It has a folder for each content that a file's record names, and in that the file."""
+USER_DOCUMENT = "user.json"
 
 
 class ArchivedValue(msgspec.Struct, omit_defaults=True, forbid_unknown_fields=True):

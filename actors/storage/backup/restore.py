@@ -11,12 +11,15 @@ from itertools import islice
 
 from actors.errors import InvalidInput
 from actors.storage.backup import objects as saved_objects
+from actors.storage.backup.erasures import erased_since, note_backup
 from actors.storage.backup.files import Backup, BackupEntry, head_in
 from actors.storage.changes import PAGES
+from actors.storage.erasures import Erasures
 from actors.storage.format import begin_restore, end_restore, is_restoring
 from actors.storage.head import BASE, COLD, IMAGE, LIFE, PARTIAL
-from actors.storage.objects.layout import AGENTS, IDENTITY, LOG
+from actors.storage.objects.layout import AGENTS, ERASED, IDENTITY, LOG
 from actors.storage.objects.store import ObjectStore
+from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.connection import Argument
 from actors.storage.redis.store import RedisStore
 from actors.storage.tiers.app_records import APP_RECORDS
@@ -41,9 +44,10 @@ async def restore(store: RedisStore, backup: Backup) -> None:
     objects = store.objects if manifest.log else None
     if manifest.has_files and objects is None:
         raise InvalidInput("The backup has files, which need an object store. Set storage.url.")
+    erasures = await erased_since(backup)
     await _check_empty(store)
     if store.objects:
-        for prefix in (LOG, AGENTS):
+        for prefix in (LOG, AGENTS, ERASED):
             await store.objects.delete_prefix(prefix)
         await store.objects.delete([IDENTITY])
     if objects:
@@ -65,6 +69,9 @@ async def restore(store: RedisStore, backup: Backup) -> None:
         await for_each(
             agents, lambda agent: _load_whole(store, backup.objects, agent), _AGENTS_AT_ONCE
         )
+    await note_backup(app_store := RedisAppStore(store), backup)
+    for each in erasures:
+        await Erasures(app_store).order(each)
     await end_restore(store)
 
 

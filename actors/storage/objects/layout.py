@@ -3,6 +3,7 @@
     identity                         ties the store to the Redis that it belongs with
     alive                            when the app last showed that it is running
     log/...                          the changes of the last minutes, many agents to an object
+    erased/...                       the orders by which users were erased, with hashes for names
     agents/KIND/XX/HASH/...          one agent's data and history
     agents/KIND/XX/HASH/files/...    the contents of its files
 
@@ -21,6 +22,7 @@ IDENTITY = "identity"
 ALIVE = "alive"
 LOG = "log/"
 AGENTS = "agents/"
+ERASED = "erased/"
 FILES = "files/"
 
 

@@ -8,6 +8,7 @@ import math
 
 from actors.storage.redis.capped_log import CappedLog
 from actors.storage.redis.connection import Argument, Script
+from actors.storage.redis.info import scan_keys
 from actors.storage.redis.marks import ALL
 from actors.storage.redis.store import RedisStore
 
@@ -67,6 +68,10 @@ class RedisAppStore:
 
     async def delete(self, name: str) -> None:
         await self._write(name, None)
+
+    async def names(self, prefix: str) -> list[str]:
+        keys = scan_keys(self._connection, self._prefix + prefix)
+        return list({key.removeprefix(self._prefix) async for key in keys})
 
     async def add_to_set(self, name: str, member: str, most: int, seconds: int) -> bool:
         key = self._prefix + name

@@ -15,6 +15,7 @@ The invariants, each of which is stated again by the module that keeps it:
 3. Each entry of the log is the whole app at one moment.
 4. Redis drops data only after it was compared with what the object store gave back.
 5. An object never changes, and its name is never used again. Redis says which image is current.
-6. An object is deleted only when no image that is current, recent or pinned names it.
+6. An object is deleted only when no image that is current, recent or pinned names it, or when
+   its agent is purged.
 7. One archiver acts at a time. Each has a *term*, which every script that it runs checks.
 """

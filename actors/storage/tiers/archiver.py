@@ -29,6 +29,7 @@ from actors.storage.tiers.evictor import Evictor, Hosts
 from actors.storage.tiers.groups import ASLEEP, AWAKE, Groups, lowest_in
 from actors.storage.tiers.image import DAY
 from actors.storage.tiers.images import Images
+from actors.storage.tiers.purge import Purger
 from actors.storage.tiers.shipper import Shipper
 from actors.storage.tiers.tidier import Tidier
 
@@ -119,6 +120,8 @@ class Archiver:
         self.images = Images(groups, objects, spool, self.shipper, lifetime, now)
         self.evictor = Evictor(groups, self.images, settings, hosts, now)
         self.tidier = Tidier(groups, objects, self.images, now)
+        self.purger = Purger(groups, self.shipper, self.images, self.tidier, self.fold_log, now)
+        self._folding = asyncio.Lock()
         self._term = term
         self._control = Control(term.store)
         self._objects = objects
@@ -154,6 +157,7 @@ class Archiver:
                 self._repeat("evict", self.evictor.make_room, _TICK_SECONDS),
                 self._repeat("tidy", self.tidier.tidy_due, 1),
                 self._repeat("walk", self._walk_if_due, 1),
+                self._repeat("purge", self.purger.step, 1),
             )
 
         try:
@@ -191,13 +195,14 @@ class Archiver:
 
     async def fold_log(self, **changes: Any) -> None:
         """Fold all of the log, and then delete it. `changes` go in the log's state."""
-        shipper, last = self.shipper, self.shipper.state
-        size = shipper.unfolded_bytes
-        await for_each(self.spool.agents(last.moment), self._fold, _FOLDS_AT_ONCE)
-        await shipper.ship(force=True, folded=last.name, folded_at=last.moment, **changes)
-        shipper.unfolded_bytes -= size
-        shipper.unfolded_since = last.moment + 1 if shipper.unfolded_bytes else None
-        await self._delete_folded()
+        async with self._folding:
+            shipper, last = self.shipper, self.shipper.state
+            size = shipper.unfolded_bytes
+            await for_each(self.spool.agents(last.moment), self._fold, _FOLDS_AT_ONCE)
+            await shipper.ship(force=True, folded=last.name, folded_at=last.moment, **changes)
+            shipper.unfolded_bytes -= size
+            shipper.unfolded_since = last.moment + 1 if shipper.unfolded_bytes else None
+            await self._delete_folded()
 
     async def walk(self) -> None:
         began = self._now()

@@ -145,9 +145,9 @@ class Control:
         await self._connection.run(SET_EVEN_IF_FULL, [f"{self._wanted}:{ticket}"], arguments)
         await self.write(self._wanted, "HDEL", ticket)
 
-    async def is_pinned(self, agent: str) -> bool:
+    async def is_pinned(self, *agents: str) -> bool:
         pins = await self._connection.call("ZRANGE", self._pins, time.time(), "+inf", "BYSCORE")
-        return any(pin.decode().partition(" ")[2] in (agent, EVERY_AGENT) for pin in pins)
+        return any(pin.decode().partition(" ")[2] in (*agents, EVERY_AGENT) for pin in pins)
 
     # Everyone else's side, which `ColdTier` describes
 

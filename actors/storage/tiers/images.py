@@ -94,6 +94,11 @@ class Images:
             await self._groups.store.flag("damaged", agent, 0)
         return name
 
+    def drop_changes(self, agent: str) -> None:
+        """For an agent of which Redis and the object store no longer have anything."""
+        self._spool.remove_agent(agent, self._shipper.state.moment)
+        self._broken.discard(agent)
+
     async def store_again(self, agent: str, cause: Exception) -> None:
         if agent not in self._broken:
             trace = None if isinstance(cause, StoredDataError) else cause

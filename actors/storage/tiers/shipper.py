@@ -47,7 +47,7 @@ class Shipper:
         self._lifetime = lifetime
         self._now = now
         self._latest_moment = state.moment
-        self._shipping = asyncio.Lock()
+        self.between_cuts = asyncio.Lock()
 
     async def ship(self, *, force: bool = False, is_complete: bool = False, **changes: Any) -> int:
         """Store all that has been committed, and return the moment as of which it is stored.
@@ -55,7 +55,7 @@ class Shipper:
         With `force` there is an entry even if nothing has changed, and `changes` go in its state.
         `is_complete` says that every agent has been marked at least once.
         """
-        async with self._shipping:
+        async with self.between_cuts:
             began = self._now()
             if (
                 force

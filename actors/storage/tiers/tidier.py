@@ -65,7 +65,7 @@ class Tidier:
     async def tidy_due(self) -> bool:
         """Do one batch. Say whether there may be more to do at once."""
         agents = await lowest_in(self._store, TIDY, self._now(), _BATCH)
-        await for_each(agents, self._tidy_and_reschedule)
+        await for_each(agents, self.tidy_now)
         return bool(agents)
 
     async def walk(self) -> None:
@@ -88,7 +88,7 @@ class Tidier:
         if name.upkeep_hour != NEVER_DUE and due <= now * 1000:
             await self._control.schedule_tidying(agent, now)
 
-    async def _tidy_and_reschedule(self, agent: str) -> None:
+    async def tidy_now(self, agent: str) -> None:
         retry_at = int(self._now()) + _RETRY_SECONDS
         await self._residence.set_score(TIDY, agent, retry_at)
         async with self._images.lock(agent):

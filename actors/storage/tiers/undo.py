@@ -9,6 +9,7 @@ Invariant: the records of one field are in order of time, within and across segm
 import asyncio
 import zlib
 from collections.abc import AsyncIterator, Callable, Iterable
+from contextlib import suppress
 
 import msgspec
 
@@ -140,6 +141,25 @@ async def thin(
         kept_from=max(root.kept_from, horizon) if has_expired else root.kept_from,
         gaps=[gap for gap in root.gaps if gap[1] > horizon],
     )
+
+
+async def without(
+    objects: AgentObjects, root: Root, fields: set[tuple[str, str]], new_name: Callable[[], str]
+) -> Root:
+    """Drop the records of these parts and fields, which then seem always to have been as now."""
+    writer = UndoWriter(objects, (), new_name)
+    for segment in root.undo:
+        records = []
+        with suppress(StoredDataError):
+            records = await records_in(objects, segment)
+        kept = [record for record in records if record[1:3] not in fields]
+        if len(kept) == len(records):
+            await writer.keep(segment)
+            continue
+        for record in kept:
+            writer.add(record)
+        await writer.write_if_full()
+    return msgspec.structs.replace(root, undo=await writer.finish())
 
 
 def _hour_end(moment: int) -> int:

@@ -5,6 +5,7 @@ import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
 import { Agent } from "./Agent";
 import { type AgentSummary, type AppDescription, api, RUN_PREFIX, to } from "./api";
+import { EraseUser } from "./EraseUser";
 import { Pages } from "./paging";
 import { Choice, Live, Search } from "./parts";
 import { usePlace } from "./place";
@@ -26,6 +27,7 @@ export function Agents() {
   return (
     <>
       <Heading title="Agents" about="Every agent that has stored something, awake or asleep.">
+        <EraseUser />
         {kinds.length > 0 && (
           <Ask
             button={

@@ -5,31 +5,56 @@ meanwhile, the copy is made again while the agent is paused between two turns.
 """
 
 import asyncio
+import os
+import re
+import shutil
 import tempfile
 import time
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from datetime import UTC, datetime
-from typing import IO
+from typing import IO, Any, NamedTuple
+from urllib.parse import quote
 
 import msgspec
+from starlette.responses import StreamingResponse
 
 from actors.agent.data.kv import KV_PART
 from actors.agent.data.state import STATE_VERSION
 from actors.errors import Unavailable
+from actors.features.files.contents import read_content
+from actors.features.files.paths import base_name
+from actors.features.files.records import FileRecord, decode
 from actors.ingress.admin.agents.stored import StoredAgent
 from actors.protocol.error_mapping import from_failure
 from actors.protocol.messages import Failure, Hold, Inspect, Part, Result
 from actors.runtime.routing.answer_queue import AnswerQueue
 from actors.runtime.routing.router import Router
 from actors.runtime.routing.routes import Pending
-from actors.storage.backup.archive import DATABASE, DOCUMENT, FORMAT, ArchivedValue
+from actors.storage.backup.archive import DATABASE, DOCUMENT, FILES, FORMAT, ArchivedValue
 from actors.storage.changes import PAGE_COUNT, PAGES, STATE
 from actors.storage.format import PAGE_SIZE
+from actors.storage.objects.store import ObjectStore
 from actors.storage.store import Store
+from actors.storage.tiers.file_contents import FILES_PART
 
 HOLD_SECONDS = 300
+ZIP: dict[str, Any] = {"content": {"application/zip": {}}}
+"""Describes such a body for OpenAPI."""
+
+_PIECE_BYTES = 1024 * 1024
+_NAME_BYTES = 120
+_NOT_IN_A_NAME = re.compile(r"""[\x00-\x1f/\\:*?"<>|]""")
+
+
+class Copy(NamedTuple):
+    """An archive that lacks only the bytes of the agent's files."""
+
+    agent: str
+    file: IO[bytes]
+    files: dict[str, tuple[str, FileRecord]]
+    """For each content, a path that has it."""
 
 
 class _Changed(Exception):
@@ -38,18 +63,69 @@ class _Changed(Exception):
 
 async def export(store: Store, router: Router, agent: str, wait_seconds: float) -> IO[bytes]:
     """Return the archive in a temporary file, which the caller closes."""
+    async with store.cold.pinned(agent) if store.cold else nullcontext():
+        return await with_files(store.objects, await _copy(store, router, agent, wait_seconds))
+
+
+async def with_files(objects: ObjectStore | None, copy: Copy) -> IO[bytes]:
+    """Add the bytes of the agent's files. They never change, so it need not be paused for this."""
+    with ExitStack() as on_failure:
+        on_failure.enter_context(copy.file)
+        with zipfile.ZipFile(copy.file, "a") as archive:
+            for content, (path, record) in copy.files.items():
+                assert objects is not None
+                with _open(archive, f"{FILES}{content}/{plain_name(base_name(path))}") as member:
+                    async for piece in read_content(
+                        objects, copy.agent, path, record, 0, record.size
+                    ):
+                        await asyncio.to_thread(member.write, piece)
+        on_failure.pop_all()
+    return copy.file
+
+
+def plain_name(text: str) -> str:
+    """A name that any file system takes. It keeps the end, which has the extension."""
+    name = _NOT_IN_A_NAME.sub("_", text).encode()[-_NAME_BYTES:].decode(errors="ignore")
+    return name.strip(". ") or "_"
+
+
+def copy_members(file: IO[bytes], archive: zipfile.ZipFile, folder: str) -> None:
+    with zipfile.ZipFile(file) as source:
+        for name in source.namelist():
+            with source.open(name) as member, _open(archive, folder + name) as copy:
+                shutil.copyfileobj(member, copy, _PIECE_BYTES)
+
+
+def zip_response(file: IO[bytes], name: str) -> StreamingResponse:
+    """Send the file, and close it."""
+
+    def pieces() -> Iterator[bytes]:
+        with file:
+            file.seek(0)
+            while piece := file.read(_PIECE_BYTES):
+                yield piece
+
+    name = re.sub(r"[^\w.@-]+", "-", name)[:100]
+    headers = {
+        "content-length": str(file.seek(0, os.SEEK_END)),
+        "content-disposition": f"attachment; filename*=UTF-8''{quote(name)}.zip",
+    }
+    return StreamingResponse(pieces(), headers=headers, media_type="application/zip")
+
+
+async def _copy(store: Store, router: Router, agent: str, wait_seconds: float) -> Copy:
     with suppress(_Changed):
         return await asyncio.to_thread(copy_out, store, agent, held=False)
     hold = _Hold(router, agent)
     try:
         await hold.begin(wait_seconds)
-        file = await asyncio.to_thread(copy_out, store, agent, held=True)
+        copy = await asyncio.to_thread(copy_out, store, agent, held=True)
         try:
             await hold.end(wait_seconds)
         except BaseException:
-            file.close()
+            copy.file.close()
             raise
-        return file
+        return copy
     except (_Changed, TimeoutError):
         raise Unavailable(f"{agent} was busy, or moved during the export. Try again.") from None
     finally:
@@ -91,7 +167,7 @@ class _Hold(AnswerQueue[Part]):
         return event
 
 
-def copy_out(store: Store, agent: str, *, held: bool) -> IO[bytes]:
+def copy_out(store: Store, agent: str, *, held: bool) -> Copy:
     stored = StoredAgent(store, agent)
     # A paused agent still commits which of its sends were delivered. Missing that is harmless, so
     # only its token is compared.
@@ -113,13 +189,19 @@ def copy_out(store: Store, agent: str, *, held: bool) -> IO[bytes]:
             _add(archive, DOCUMENT, _document(stored, read, has_database=bool(pages)))
             if pages:
                 _add(archive, DATABASE, map(_joined, read(PAGES, pages)))
+        records = ((path, decode(path, data)) for path, data in stored.items(FILES_PART))
+        files = {record.content: (path, record) for path, record in records}
         check()
         on_failure.pop_all()
-    return file
+    return Copy(agent, file, files)
+
+
+def _open(archive: zipfile.ZipFile, name: str) -> IO[bytes]:
+    return archive.open(zipfile.ZipInfo(name, time.localtime()[:6]), "w", force_zip64=True)
 
 
 def _add(archive: zipfile.ZipFile, name: str, pieces: Iterable[bytes]) -> None:
-    with archive.open(zipfile.ZipInfo(name, time.localtime()[:6]), "w", force_zip64=True) as file:
+    with _open(archive, name) as file:
         for piece in pieces:
             file.write(piece)
 

@@ -1,7 +1,8 @@
 """What an operator can do to the host that an agent runs in, even while the agent blocks it."""
 
 import asyncio
-from typing import Protocol
+from collections.abc import Coroutine
+from typing import Any, Protocol
 
 from actors.agent.turns.interruption import Interruption
 from actors.ingress.admin.agents.views import HostLocation
@@ -10,8 +11,10 @@ from actors.runtime.peer import LocalPeer
 from actors.runtime.placement import host_control
 from actors.runtime.placement.leases import Leases
 from actors.storage.head import INTERRUPTED
+from actors.storage.store import Store
 
 _ANSWER_SECONDS = 2
+_FORCE_AGAIN_SECONDS = 0.5
 _NO_ANSWER = "The process does not answer. Its code may be stuck in a C extension.\n"
 
 
@@ -23,6 +26,32 @@ class HostControl(Protocol):
 
     async def force(self, host: str, agent: str) -> None:
         """End the host, unless other agents still run in it."""
+
+
+async def insist(
+    store: Store,
+    hosts: HostControl,
+    agent: str,
+    command: Coroutine[Any, Any, object],
+    patience: float,
+    *,
+    may_wait: bool = False,
+) -> None:
+    """A host obeys within `patience` seconds unless its loop is blocked. Then it is ended.
+
+    A command that `may_wait` behind an ordinary turn ends only a host that is seen to block.
+    """
+    done = asyncio.create_task(command)
+    try:
+        await asyncio.wait([done], timeout=patience)
+        host = await store.owner(agent)
+        while host and not done.done():
+            if not may_wait or ((seen := await hosts.activity(host, agent)) and seen.blocked):
+                await hosts.force(host, agent)
+            await asyncio.wait([done], timeout=_FORCE_AGAIN_SECONDS)
+        await done
+    finally:
+        done.cancel()
 
 
 class RayHostControl:

@@ -27,14 +27,17 @@ from actors.agent.jobs.table import JOBS_PART, Job
 from actors.agent.messaging.outbox import SENDS_PART
 from actors.agent.serialization import check_size
 from actors.errors import InvalidInput, LimitExceeded
+from actors.features.files.records import TOTALS_PART
+from actors.ingress.admin.agents.archived_files import ArchivedFiles
 from actors.ingress.admin.agents.staging import Staging
 from actors.ingress.admin.agents.views import state_problem
 from actors.protocol.messages import Replace, Send
 from actors.settings import Limits
-from actors.storage.backup.archive import DATABASE, DOCUMENT, FORMAT, ArchivedValue, Document
+from actors.storage.backup.archive import DATABASE, DOCUMENT, FILES, FORMAT, ArchivedValue, Document
 from actors.storage.changes import HEAD, NEVER, PAGE_COUNT, PAGES, STATE, take_up_to
 from actors.storage.format import PAGE_SIZE
 from actors.storage.store import Store
+from actors.storage.tiers.file_contents import FILES_PART
 
 _PART = re.compile(r"[\w.:-]{1,100}")
 _BATCH_BYTES = 1024 * 1024
@@ -57,9 +60,11 @@ class CheckedArchive:
         self._limits = limits
         self._database = folder / DATABASE
         try:
-            document = self._unpack(file)
+            document, members = self._unpack(file)
             self._head = self._read_state(document, definition)
             self._parts = self._read_parts(document)
+            self._parts.pop(TOTALS_PART, None)
+            self._files = ArchivedFiles(file, members, self._parts.pop(FILES_PART, {}), limits)
             jobs = _decoded(self._parts, JOBS_PART, Job)
             sends = _decoded(self._parts, SENDS_PART, Send)
             _decoded(self._parts, FAILED_PART, Failed)
@@ -76,14 +81,14 @@ class CheckedArchive:
 
     async def stage(self, store: Store, agent: str, overwrite: bool) -> Replace:
         staging = Staging(store, agent)
-        for part, fields in self._parts.items():
+        for part, fields in (self._parts | await self._files.store(store, agent)).items():
             await staging.add(part, _batches(iter(fields.items())))
         await staging.add_pages(self._page_count(), _batches(self._pages()))
         return staging.request(
             staging.id, self._head, self._jobs_due, self._sent, overwrite=overwrite
         )
 
-    def _unpack(self, file: IO[bytes]) -> Document:
+    def _unpack(self, file: IO[bytes]) -> tuple[Document, dict[str, zipfile.ZipInfo]]:
         with zipfile.ZipFile(file) as archive:
             members = _members(archive)
             if sum(each.file_size for each in members.values()) > self._limits.import_bytes:
@@ -94,7 +99,7 @@ class CheckedArchive:
             text = archive.read(members[DOCUMENT]).removeprefix(codecs.BOM_UTF8)
         if (found := msgspec.json.decode(text, type=_Version).format) != FORMAT:
             raise InvalidInput(f"The export has format {found}, and this release reads {FORMAT}.")
-        return msgspec.json.decode(text, type=Document)
+        return msgspec.json.decode(text, type=Document), members
 
     def _read_state(self, document: Document, definition: AgentDefinition) -> Fields:
         state = self._json(document.state, "The state")
@@ -157,17 +162,25 @@ def too_large(limits: Limits) -> LimitExceeded:
 
 
 def _members(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
-    """Find the two files. They are inside a folder if the user unzipped and zipped them again."""
-    members = {each.filename: each for each in archive.infolist()}
+    """By name. They are inside a folder if the user unzipped and zipped them again."""
+    members = {each.filename: each for each in archive.infolist() if not _is_litter(each.filename)}
     documents = [name for name in members if name.rpartition("/")[2] == DOCUMENT]
+    # One of the agent's own files may have that name too.
+    theirs = tuple(name.removesuffix(DOCUMENT) + FILES for name in documents)
+    documents = [name for name in documents if not name.startswith(theirs)]
     if len(documents) != 1:
         raise InvalidInput(f"An exported agent has one {DOCUMENT}; this has {len(documents)}.")
     folder = documents[0].removesuffix(DOCUMENT)
     if any(f"{folder}{DATABASE}-{kind}" in members for kind in ("wal", "journal")):
         raise InvalidInput(f"{DATABASE} was still open when it was zipped. Close it first.")
-    return {
-        name: members[folder + name] for name in (DOCUMENT, DATABASE) if folder + name in members
-    }
+    inside = (name.removeprefix(folder) for name in members if name.startswith(folder))
+    wanted = (name for name in inside if name in (DOCUMENT, DATABASE) or name.startswith(FILES))
+    return {name: members[folder + name] for name in wanted}
+
+
+def _is_litter(name: str) -> bool:
+    """A folder, or what a file manager leaves in one. No exported name begins with a dot."""
+    return name.endswith("/") or name.rpartition("/")[2].startswith(".")
 
 
 def _compact(raw: msgspec.Raw) -> bytes:

@@ -1,17 +1,13 @@
 """The routes for agents. An id goes in the query, since a name may hold a slash or be `..`."""
 
 import asyncio
-import re
 import tempfile
-from collections.abc import Coroutine, Iterator
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any
-from urllib.parse import quote
 
 import msgspec
 from fastapi import APIRouter, Depends, Query, Request, Response
-from fastapi.responses import StreamingResponse
 from pydantic import AwareDatetime, BaseModel, Field
 from starlette.requests import ClientDisconnect
 
@@ -21,9 +17,9 @@ from actors.agent.serialization import to_json
 from actors.app import App
 from actors.errors import Forbidden, InvalidInput, NotFound, StoredDataError, UserError
 from actors.ingress.admin.agents import views
-from actors.ingress.admin.agents.exporting import export
+from actors.ingress.admin.agents.exporting import ZIP, export, zip_response
 from actors.ingress.admin.agents.history import History, HistoryPage, Restored, RestoreRequest
-from actors.ingress.admin.agents.hosts import HostControl
+from actors.ingress.admin.agents.hosts import HostControl, insist
 from actors.ingress.admin.agents.importing import CheckedArchive, too_large
 from actors.ingress.admin.agents.schemas import ClassDescription, describe_class
 from actors.ingress.admin.agents.stored import StoredAgent
@@ -43,12 +39,9 @@ Id = Annotated[str, Query(description="KIND/NAME, such as counter/room-1.", patt
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**53, description="Where its lists begin, except kv.")]
 
-_ZIP: dict[str, Any] = {"content": {"application/zip": {}}}
 _NAMES_PER_SCAN = 2000
 _SCANS_PER_PAGE = 50
-_PIECE_BYTES = 1024 * 1024
 _POLL_SECONDS = 0.02
-_FORCE_AGAIN_SECONDS = 0.5
 
 
 class AgentPage(BaseModel):
@@ -114,25 +107,6 @@ def agent_routes(
         owner = await store.owner(agent)
         return await hosts.activity(owner, agent) if owner else None
 
-    async def insist(
-        agent: str, command: Coroutine[Any, Any, object], patience: float, *, may_wait: bool = False
-    ) -> None:
-        """A host obeys within `patience` seconds unless its loop is blocked. Then it is ended.
-
-        A command that `may_wait` behind an ordinary turn ends only a host that is seen to block.
-        """
-        done = asyncio.create_task(command)
-        try:
-            await asyncio.wait([done], timeout=patience)
-            host = await store.owner(agent)
-            while host and not done.done():
-                if not may_wait or ((seen := await hosts.activity(host, agent)) and seen.blocked):
-                    await hosts.force(host, agent)
-                await asyncio.wait([done], timeout=_FORCE_AGAIN_SECONDS)
-            await done
-        finally:
-            done.cancel()
-
     async def delete_data(agent: str, command: messages.Inspect) -> None:
         """A cold agent whose objects are damaged cannot take a command, but may be discarded."""
         try:
@@ -182,7 +156,7 @@ def agent_routes(
     async def restart_agent(agent: Existing) -> None:
         """End all that the agent is doing. Calls in flight fail, and sockets stay open."""
         if await store.owner(agent):
-            await insist(agent, ask(agent, messages.Inspect(messages.Restart())), 2)
+            await insist(store, hosts, agent, ask(agent, messages.Inspect(messages.Restart())), 2)
 
     @routes.get("/agent/kv")
     def list_kv(id: Id, prefix: str = "", after: str | None = None, limit: Limit = 100) -> KvPage:
@@ -218,7 +192,14 @@ def agent_routes(
     @routes.delete("/agent/job", status_code=204)
     async def cancel_job(agent: Existing, job: str) -> None:
         """Remove a job that waits, hangs or has failed."""
-        await insist(agent, ask(agent, messages.Inspect(messages.CancelJob(job))), 5, may_wait=True)
+        await insist(
+            store,
+            hosts,
+            agent,
+            ask(agent, messages.Inspect(messages.CancelJob(job))),
+            5,
+            may_wait=True,
+        )
 
     @routes.post("/agent/sleep", status_code=204)
     async def put_to_sleep(agent: Existing) -> None:
@@ -233,7 +214,7 @@ def agent_routes(
                 await asyncio.sleep(_POLL_SECONDS)
 
         if await locate(agent):
-            await insist(agent, sleep(), 5)
+            await insist(store, hosts, agent, sleep(), 5)
 
     @routes.delete("/agent", status_code=204)
     async def destroy_agent(id: Id) -> None:
@@ -241,20 +222,14 @@ def agent_routes(
         # An agent that a restore of the whole app has removed has only its history.
         if await store.read_head(id, (LIFE, IMAGE)) == [None, None]:
             raise missing(id)
-        await insist(id, delete_data(id, messages.Inspect(messages.Destroy())), 3)
+        await insist(store, hosts, id, delete_data(id, messages.Inspect(messages.Destroy())), 3)
 
-    @routes.get("/agent/export", response_class=Response, responses={200: _ZIP})
+    @routes.get("/agent/export", response_class=Response, responses={200: ZIP})
     async def export_agent(id: Id) -> Response:
-        """A consistent copy of the agent, as a zip of `agent.json` and any `database.sqlite`."""
-        file = await export(store, router, id, limits.call_seconds)
-        name = re.sub(r"[^\w.@-]+", "-", id)[:100]
-        headers = {
-            "content-length": str(file.tell()),
-            "content-disposition": f"attachment; filename*=UTF-8''{quote(name)}.zip",
-        }
-        return StreamingResponse(_pieces(file), headers=headers, media_type="application/zip")
+        """A consistent copy of the agent, as a zip of `agent.json`, any database, and its files."""
+        return zip_response(await export(store, router, id, limits.call_seconds), id)
 
-    @routes.put("/agent/import", status_code=204, openapi_extra={"requestBody": _ZIP})
+    @routes.put("/agent/import", status_code=204, openapi_extra={"requestBody": ZIP})
     async def import_agent(agent: Valid, request: Request, replace: bool = False) -> None:
         """Create an agent from an export. If that fails, nothing is changed."""
         if not replace and await exists(agent):
@@ -305,13 +280,6 @@ async def _search(
             return found, None
         after = names[-1]
     return found, after
-
-
-def _pieces(file: IO[bytes]) -> Iterator[bytes]:
-    with file:
-        file.seek(0)
-        while piece := file.read(_PIECE_BYTES):
-            yield piece
 
 
 async def _receive(request: Request, file: IO[bytes], limits: Limits) -> None:

@@ -1,0 +1,1 @@
+"""Erasing and exporting all that belongs to one user."""
