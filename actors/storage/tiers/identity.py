@@ -4,6 +4,7 @@ Invariant: the archiver acts only on a store that has its Redis's identity and i
 Redis. It deletes what Redis does not name, so any other pair would lose data.
 """
 
+import asyncio
 import time
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ from actors.storage.objects.layout import ALIVE, IDENTITY
 from actors.storage.objects.store import ObjectMissing, ObjectStore, ObjectStoreUnavailable
 from actors.storage.redis.store import RedisStore
 from actors.storage.tiers import log
-from actors.storage.tiers.control import Control, LogState, Status
+from actors.storage.tiers.control import Control, Status
 from actors.storage.tiers.residence import GRACE_SECONDS
 
 ALIVE_SECONDS = 10
@@ -49,10 +50,25 @@ async def check_pair(store: RedisStore, objects: ObjectStore) -> None:
         await objects.create()
         if await _has_no_objects(objects):
             await objects.put(IDENTITY, (await control.choose_identity()).encode())
-            status = await control.status()
-    await check_identity(objects, status)
-    await _check_not_ahead(objects, status.log)
+    await check_may_write(control, objects)
     await control.note_location(objects.location)
+
+
+async def check_may_write(control: Control, objects: ObjectStore) -> None:
+    """A copy of Redis has the same identity, so the log has to show that it is not one."""
+    status = await control.status()
+    await check_identity(objects, status)
+    known = status.log.name
+    if not (later := [name for name in await log.entry_names(objects) if name > known]):
+        return
+    await _check_not_far_ahead(objects, known, later)
+    is_other_term = log.term_of(later[-1]) != log.term_of(known)
+    # If Redis has moved on meanwhile, the archiver that is running is its own.
+    if is_other_term and await is_running(objects) and (await control.status()).log.name == known:
+        raise SetupError(
+            f"An app is running on {objects.location} with another copy of this Redis. Give this "
+            "one its own copy of the object store, made at the same time."
+        )
 
 
 async def check_identity(objects: ObjectStore, status: Status) -> None:
@@ -62,7 +78,8 @@ async def check_identity(objects: ObjectStore, status: Status) -> None:
     if not status.log.name:
         raise SetupError(
             f"{objects.location} has data that this Redis does not know. To bring that app back, "
-            "run `roost restore --at now`. To start afresh, delete it or change storage.url."
+            "run `roost restore --at now` on an empty Redis. To start afresh, delete it or change "
+            "storage.url."
         )
     if found is None:
         raise _not_there(objects, status)
@@ -90,7 +107,16 @@ async def show_alive(objects: ObjectStore) -> None:
     await objects.put(ALIVE, repr(time.time()).encode())
 
 
-async def last_alive(objects: ObjectStore) -> float:
+async def is_running(objects: ObjectStore) -> bool:
+    """Whether an archiver is at work on the store. It may take some seconds to tell."""
+    seen = await _last_alive(objects)
+    if time.time() - seen > 6 * ALIVE_SECONDS:  # Clocks may differ.
+        return False
+    await asyncio.sleep(ALIVE_SECONDS * 1.2)
+    return await _last_alive(objects) not in (seen, 0)
+
+
+async def _last_alive(objects: ObjectStore) -> float:
     with suppress(ObjectMissing, ValueError):
         return float(await objects.get(ALIVE))
     return 0
@@ -103,15 +129,12 @@ async def _has_no_objects(objects: ObjectStore) -> bool:
     return True
 
 
-async def _check_not_ahead(objects: ObjectStore, known: LogState) -> None:
+async def _check_not_far_ahead(objects: ObjectStore, known: str, later: list[str]) -> None:
     """A failover may take Redis back by moments, which the grace on deletions covers."""
-    later = [name for name in await log.entry_names(objects) if name > known.name]
-    if not later:
-        return
     with suppress(StoredDataError):
         first, last = [(await log.read_entry(objects, later[n])).state for n in (0, -1)]
-        is_far = last.folded > known.name or last.moment - first.moment > GRACE_SECONDS * 1000
-        if last.previous > known.name and is_far:
+        is_far = last.folded > known or last.moment - first.moment > GRACE_SECONDS * 1000
+        if last.previous > known and is_far:
             raise SetupError(
                 f"Redis is older than {objects.location}, as after loading a snapshot of it. Empty "
                 "that Redis and run `roost restore --at now`."

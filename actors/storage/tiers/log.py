@@ -41,6 +41,10 @@ def entry_name(term: int, epoch: int) -> str:
     return f"{term:08x}{epoch:012x}"
 
 
+def term_of(name: str) -> int:
+    return int(name[:8] or "0", 16)
+
+
 def piece_keys(name: str, entry: Entry) -> list[str]:
     return [f"{LOG}{name}-{number}" for number in range(entry.pieces)]
 

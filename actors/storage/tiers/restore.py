@@ -81,7 +81,7 @@ class AppRestore:
         if is_lost := await self.is_redis_lost():
             await self._take_over_store(wanted)
         else:
-            await identity.check_identity(self._objects, await self._control.status())
+            await identity.check_may_write(self._control, self._objects)
         state = (await self._control.status()).log
         settings = StorageSettings(history_days=state.lifetime / DAY)
 
@@ -178,7 +178,11 @@ class AppRestore:
             lacks = "no readable log" if names else "no app"
             raise InvalidInput(f"There is {lacks} in {objects.location}.")
         self._moment_for(wanted, last)
-        await self._check_not_running()
+        if await identity.is_running(objects):
+            raise SetupError(
+                f"An app is running on {objects.location} with another Redis. Stop it first. To "
+                "look at its past, restore a copy of that store, or single agents."
+            )
         await begin_restore(self._store)
         # If the old Redis comes back, its archiver finds that the store is no longer its own.
         await objects.put(IDENTITY, (new_identity := secrets.token_hex(16)).encode())
@@ -196,16 +200,6 @@ class AppRestore:
             raise StoredDataError(f"{error} {_SKIP}")
         if str(error) not in self._outcome.problems:
             self._outcome.problems.append(str(error))
-
-    async def _check_not_running(self) -> None:
-        seen = await identity.last_alive(self._objects)
-        if time.time() - seen < 6 * identity.ALIVE_SECONDS:  # Clocks may differ.
-            await asyncio.sleep(identity.ALIVE_SECONDS * 1.2)
-            if await identity.last_alive(self._objects) not in (seen, 0):
-                raise SetupError(
-                    f"An app is running on {self._objects.location} with another Redis. Stop it "
-                    "first. To look at its past, restore a copy of that store, or single agents."
-                )
 
     async def _bring_back(self, wanted: int) -> None:
         archiver, state = self._archiver, self._archiver.shipper.state

@@ -346,8 +346,30 @@ async def test_a_redis_from_an_old_snapshot_is_refused(roost):
         await written(roost, "later")
         await roost.tidy()
     await call("HSET", key, "log", old)
+    stored = await all_objects(roost.objects)
 
     with pytest.raises(SetupError, match="Redis is older"):
+        await open_tiers(roost.store)
+    with pytest.raises(SetupError, match="Redis is older"):
+        await roost.restore_app(int(roost.clock.now() * 1000))
+    assert await all_objects(roost.objects) == stored
+
+
+async def test_a_copy_of_redis_does_not_share_the_store_with_the_running_app(roost, monkeypatch):
+    async def show_life(verb, key):
+        if (verb, key) == ("get", "alive"):
+            await identity.show_alive(roost.objects.real)
+
+    monkeypatch.setattr(identity, "ALIVE_SECONDS", 0.2)
+    key, call = roost.store.keys.of_app("tiers"), roost.store.connection.call
+    copied = await call("HGET", key, "log")
+    await roost.start_archiver()
+    await roost.cut()
+    await call("HSET", key, "log", copied)
+    await open_tiers(roost.store)  # With no sign of life, this is only a lost confirmation.
+
+    roost.objects.before = show_life
+    with pytest.raises(SetupError, match="another copy of this Redis"):
         await open_tiers(roost.store)
 
 
