@@ -163,8 +163,8 @@ class Replace(_Message, tag=7):
     head: dict[str, bytes]
     jobs_due: float
     sent: int
-    can_undo: bool = False
-    """Whether to wait first until history has the agent as it is now."""
+    first_life: bytes | None = None
+    """For a restore in place, the life with which the history that it has read began."""
 
 
 class Restart(_Message, tag=8):

@@ -97,12 +97,15 @@ async def _replace(instance: Instance, new: messages.Replace) -> None:
     [last] = await instance.host.store.read_head(instance.id, [REPLACED])
     if last and last.split()[0] == new.id.encode():
         return
+    first_life = instance.first_life or (instance.life.encode() if instance.life else None)
+    if new.first_life not in (None, first_life):
+        raise NotFound(f"{instance.id} was destroyed meanwhile, and its history with it.")
     if instance.life and not new.overwrite:
         raise taken(instance.id)
     if SENDS_PART in new.staged and due_times.SENDS in instance.due_times.times:
         raise Unavailable(f"{instance.id} still has messages to send. Try again once it has.")
     replaced = new.id
-    if new.can_undo and (cold := instance.host.store.cold):
+    if new.first_life and (cold := instance.host.store.cold):  # So that it can be undone.
         await instance.buffer.stored()
         replaced += f" {await cold.checkpoint(instance.limits.call_seconds / 2)}"
     if instance.closed:
@@ -112,7 +115,7 @@ async def _replace(instance: Instance, new: messages.Replace) -> None:
     # The present records of received sends and of children match other agents as they are now.
     kept = instance.buffer.parts & {INBOX_PART, ownership.CHILDREN_PART}
     moves = {staged: part for part, staged in new.staged.items() if part not in kept}
-    if first_life := instance.first_life or (instance.life and instance.life.encode()):
+    if first_life:
         changes.put(HEAD, FIRST_LIFE, first_life)  # Its history goes on.
     lifecycle.erase(instance, lifecycle.RESTARTED, "The agent was imported or restored.", kept)
     instance.life = new.life

@@ -81,8 +81,9 @@ end
 
 local verdicts, at = {{}}, 2
 for i, head in ipairs(KEYS) do
-  local held = call('HMGET', head, 'token', 'seq', 'epoch')
-  local ahead = held[1] == ARGV[at] and ARGV[at + 1] - held[2]
+  local held = call('HMGET', head, 'token', 'seq', 'epoch', 'cold')
+  -- A failover may keep the claim of a cold agent, and lose the return of its data.
+  local ahead = held[1] == ARGV[at] and not held[4] and ARGV[at + 1] - held[2]
   local stop = at + 3 + ARGV[at + 2]
   at = at + 3
   verdicts[i] = ahead == 0 and 1 or 0

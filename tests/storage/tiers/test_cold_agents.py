@@ -156,6 +156,20 @@ async def test_a_return_that_is_cut_short_starts_over(roost, monkeypatch):
     assert await ADA.query("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
 
 
+async def test_a_return_that_redis_has_forgotten_is_not_committed_to(roost, monkeypatch):
+    async def lost_in_a_failover(*_):
+        monkeypatch.undo()
+
+    await ADA.write("one")
+    await roost.freeze(Notebook, "ada")
+    monkeypatch.setattr(thaw.Thaw, "_send", lost_in_a_failover)
+    await ADA.put("two", "two")
+    await roost.tidy()
+    await roost.restart()
+
+    assert await ADA.read() == ["one", ["one", "two"], ["one"]]
+
+
 @pytest.mark.parametrize("kind", ["root-", "block-"])
 @pytest.mark.parametrize("fault", ["missing", "damaged"])
 async def test_a_bad_object_is_an_error_for_its_agent_alone(start, storage_url, kind, fault):

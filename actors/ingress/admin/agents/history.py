@@ -111,7 +111,7 @@ class History:
         # It keeps its life, so that workflow runs and others that know it still reach it.
         jobs_due, sent = float(head.get(due_times.JOBS, NEVER)), int(head.get(SENT, 0))
         request = staging.request(head[LIFE].decode(), state, jobs_due, sent, overwrite=True)
-        request.can_undo = True
+        request.first_life = first_life_of(head)
         return request
 
     @asynccontextmanager

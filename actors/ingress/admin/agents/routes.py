@@ -119,7 +119,7 @@ def agent_routes(
 
     async def put_in_place(agent: str, staged: messages.Replace) -> None:
         # A restore is to be undone, so it never discards.
-        send = delete_data if staged.overwrite and not staged.can_undo else ask
+        send = delete_data if staged.overwrite and not staged.first_life else ask
         await send(agent, messages.Inspect(staged))
 
     async def summary(agent: str) -> AgentSummary:
