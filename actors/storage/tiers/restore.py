@@ -7,7 +7,6 @@ Invariants:
 - No agent can be claimed from before the first one changes until the last one has.
 """
 
-import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable
@@ -124,7 +123,9 @@ class AppRestore:
         except Exception:
             await archiver.groups.set_closed(shipper.state.unfinished is not None)
             raise
-        agents = await lowest_in(self._store, TIDY, NEVER)  # These include all that are not listed.
+        # These include all that are not listed, such as a destroyed agent that has sends to make.
+        agents = await lowest_in(self._store, TIDY, NEVER)
+        agents += archiver.spool.agents(shipper.state.moment)
         after = ""
         while page := await self._store.agents(prefix="", after=after, limit=_AGENTS_PER_PAGE):
             agents, after = agents + page, page[-1]
@@ -150,6 +151,8 @@ class AppRestore:
             if name and RootName.parse(name).written > self._outcome.moment:
                 root = await images.objects_of(agent).root(name)
                 if rewound := await self._rewound(root):
+                    # If this is cut short, a recovery must not find that root as the newest.
+                    await self._control.schedule_tidying(agent, self._now())
                     await self._install(rewound, await images.write_root(rewound))
         except (StoredDataError, InvalidInput) as error:
             self._outcome.problems.append(f"{agent} was not restored. {error}")

@@ -5,13 +5,16 @@ import pytest
 
 from actors import User
 from actors.errors import InvalidInput, SetupError, StoredDataError, UserError
+from actors.ingress.admin.agents.staging import Staging
+from actors.storage.changes import HEAD, NEVER, Changes
 from actors.storage.objects.layout import files_prefix
 from actors.storage.objects.store import ObjectStoreUnavailable
 from actors.storage.redis.app_store import RedisAppStore
-from actors.storage.store import StoreUnavailable
+from actors.storage.store import Commit, StoreUnavailable
 from actors.storage.tiers import identity
 from actors.storage.tiers.identity import open_tiers
 from actors.storage.tiers.past import moment_of
+from actors.storage.tiers.restore import AppRestore
 from tests.storage.tiers.kit import Notebook, admin, app, having, object_keys
 from tests.support.tiers import all_objects, faulty_store
 from tests.support.waiting import eventually
@@ -178,6 +181,24 @@ async def test_destroy_leaves_no_byte_and_no_restore_brings_it_back(
         assert await object_keys(roost, "notebook/ada") == []
 
 
+@pytest.mark.parametrize("is_made_again", [False, True])
+async def test_a_restore_that_is_under_way_does_not_undo_a_destroy(
+    roost, monkeypatch, is_made_again
+):
+    async def destroy_first(*arguments):
+        await ADA.end()
+        if is_made_again:
+            await ADA.write("new")
+        await add_pages(*arguments)
+
+    add_pages = Staging.add_pages
+    monkeypatch.setattr(Staging, "add_pages", destroy_first)
+    [then] = await written(roost, "private")
+
+    assert (await roost.restore_agent("notebook/ada", then)).status_code == 404
+    assert await ADA.read() == (having("new") if is_made_again else having())
+
+
 async def test_an_agent_destroyed_while_the_store_was_away_for_hours_stays_destroyed(roost):
     await written(roost, "private")
     await roost.tidy()
@@ -256,6 +277,46 @@ async def test_a_restore_that_is_cut_short_keeps_the_app_closed_until_it_is_run_
     assert await ADA.read() == await BOB.read() == wanted
     await roost.restore_app(midway)
     assert await ADA.read() == await BOB.read() == having("one", "two")
+
+
+async def test_a_restore_that_was_cancelled_leaves_no_root_for_a_recovery_to_find(roost):
+    async def fail_after_the_root(verb, key):
+        if verb == "put" and "/root-" in key and "notebook" in key:
+            raise ObjectStoreUnavailable("it is away")
+
+    [then, _] = await written(roost, "one", "two")
+    await roost.freeze(Notebook, "ada")
+    await roost.tidy()
+    roost.objects.after = fail_after_the_root
+    with pytest.raises(ObjectStoreUnavailable):
+        await roost.restore_app(then)
+    roost.objects.after = None
+    await roost.restore_app(int(roost.clock.now() * 1000) + 1000)
+    await roost.tidy()
+    await lose_redis(roost)
+    await roost.restore_app(int(roost.clock.now() * 1000))
+
+    assert await ADA.read() == having("one", "two")
+
+
+async def test_a_send_by_an_agent_that_came_and_went_during_a_restore_is_undone(roost):
+    async def last_moment_of_serving():
+        changes = Changes()
+        changes.put("sends", "1", b"a send")
+        changes.put(HEAD, "part:sends", b"")
+        changes.put(HEAD, "due:sends", b"9e9")
+        changes.due = 9e9
+        await roost.store.commit([Commit("notebook/eve", "token", 1, changes)])
+
+    then = await roost.cut()
+    await written(roost, "later")
+    await roost.store.claim("notebook/eve", "host", "token", fenced=None)
+    await roost.sleep(Notebook, "ada")
+    await roost.stop_archiver()
+    roost.pass_time(1)
+    await AppRestore(roost.store, last_moment_of_serving, now=roost.clock.now).run(then)
+
+    assert await roost.store.due(NEVER) == []
 
 
 async def test_the_store_alone_brings_back_agents_their_work_and_the_apps_records(
