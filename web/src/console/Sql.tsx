@@ -110,7 +110,11 @@ function Rows({ id, first }: { id: string; first: Answer }) {
       <Table
         label="Rows"
         rows={rows.slice(offset, offset + PAGE_ROWS)}
-        empty={<Empty title={changed ? "The change is stored" : "The query gave no rows and changed nothing"} />}
+        empty={
+          <Empty
+            title={changed ? "The change is stored" : "The query gave no rows and changed nothing"}
+          />
+        }
         columns={columns.map(
           (name, at): Column<unknown[]> => [name, (row) => cell(row[at]), "mono cell"],
         )}
