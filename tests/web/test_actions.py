@@ -79,6 +79,23 @@ def test_a_double_click_calls_once_and_cancels_nothing(console, api, gap):
     assert len(posts) == 3
 
 
+def test_a_double_click_on_send_stops_nothing_and_the_chat_outlasts_another_tab(console, model):
+    page = console("agents", id="helper/twice", tab="Chat")
+    page.get_by_label("Message", exact=True).fill("Tell a story")
+    expect(button(page, "Send")).to_be_enabled()
+    click_twice(button(page, "Send"), GAPS[-1])
+    sees(page, "Once upon a time")
+
+    tab(page, "Overview")
+    sees(page, "Where it runs")
+    model.go_on.set()
+    tab(page, "Chat")
+
+    sees(page, "they lived happily")
+    expect(page.get_by_text("Tell a story")).to_have_count(1)
+    expect(page.get_by_text("Once upon a time")).to_have_count(1)
+
+
 def test_enter_pressed_twice_or_held_acts_once_and_confirms_nothing(console):
     posts = posts_of(page := console("agents", id="shelf/keys"))
     tab(page, "Call")

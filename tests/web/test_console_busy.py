@@ -61,12 +61,15 @@ def is_at(page, heading):
 
 
 def test_todays_spend_agrees_on_screen_in_the_csv_and_in_the_cli(server, api, console, review):
+    zone = ZoneInfo("Asia/Tokyo")
+    # The day must not end during the test.
+    wait_until(lambda: f"{datetime.now(zone):%H:%M}" != "23:59", seconds=70)
     key = api.post("gateway/keys", json={"name": "partner"}).json()["key"]
     for user, name in [("ada", "default")] * 52 + [("bo", "down")] * 3:
         body = {"model": name, "user": user, "messages": [{"role": "user", "content": "Hello"}]}
         headers = {"authorization": f"Bearer {key}"}
         api.post(f"{server.url}/v1/chat/completions", json=body, headers=headers).raise_for_status()
-    today = datetime.now(ZoneInfo("Asia/Tokyo")).date().isoformat()
+    today = datetime.now(zone).date().isoformat()
     page = console("gateway", period="Today")
 
     expect(rows_of(page, "Spend by model").first).to_contain_text("default$13.7555")
@@ -229,6 +232,26 @@ def test_a_run_is_steered_past_changed_code_to_its_childs_failure(api, console, 
     page.locator("summary").filter(has_text="pack").click()
     sees(card(page, "Steps"), "There are no boxes.")
     assert api.get("audit").json()[0]["detail"] == f"Approve 'ship' of the run {run}"
+
+
+def test_approvals_and_traces_are_paged_to_their_ends(api, console):
+    for number in range(103):
+        api.post("workflows/runs", json={"workflow": "permit", "args": [number]})
+    wait_until(lambda: len(api.get("approvals?limit=1000").json()) == 103)
+
+    def traces():
+        return [each["name"] for each in api.get("traces?limit=1000").json()["traces"]]
+
+    wait_until(lambda: sum("number" in name for name in traces()) == 103)
+    page = console("approvals")
+    sees(page.get_by_role("navigation"), "100+")
+    follow(page, "Next page")
+    expect(page.locator(".approvals .card")).to_have_count(3)
+
+    turn_to(page, "Traces")
+    expect(rows_of(page, "Traces")).to_have_count(100)
+    follow(page, "Next page")
+    expect(rows_of(page, "Traces")).to_have_count(len(traces()) - 100)
 
 
 def test_models_says_whose_answer_it_shows(console):

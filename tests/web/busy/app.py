@@ -70,6 +70,15 @@ class Packing(Workflow):
         raise UserError("There are no boxes.")
 
 
+class Permit(Workflow):
+    async def run(self, number: int) -> None:
+        await self.step("number", self.check)
+        await self.approval("grant", by=SignedIn(), details=f"Permit {number}")
+
+    async def check(self) -> None:
+        pass
+
+
 class Order(Workflow):
     async def run(self) -> None:
         await self.step("price", self.price, 2 if NEW_CODE.exists() else 1)
@@ -95,4 +104,6 @@ class Tools(McpAgent):
         return "Hello."
 
 
-app = App(name="busy", agents=[Store], workflows=[Audit, Order, Packing], mcp={"/mcp": Tools})
+app = App(
+    name="busy", agents=[Store], workflows=[Audit, Order, Packing, Permit], mcp={"/mcp": Tools}
+)
