@@ -10,8 +10,9 @@ class Board(BaseModel):
 
 
 class State(Killable[Board]):
-    # Each method changes one field. With `client_writes = True` a page could use `setState`, but
-    # that replaces the whole state, and so undoes what another tab has changed in the meantime.
+    # Each method changes one field. With `client_writes = True`, a page
+    # could use `setState`. But that replaces the whole state, and so
+    # undoes what another tab has changed in the meantime.
 
     @rpc
     def increment(self, by: int = 1) -> None:

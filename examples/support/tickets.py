@@ -64,8 +64,8 @@ class HandleTicket(Workflow):
 
     async def classify(self, text: str) -> Triage:
         instructions = (
-            "Give this support ticket a priority. It is high if the customer has lost money or "
-            "is in danger. Otherwise it is normal."
+            "Give this support ticket a priority. It is high if it is about a wrong charge, a "
+            "missing refund or other lost money, or about danger. Otherwise it is normal."
         )
         return await self.ai.chat(text, instructions=instructions, output=Triage)
 
