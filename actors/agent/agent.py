@@ -213,7 +213,9 @@ class BaseAgent(AgentHooks[S]):
         arguments = method.signature.pack(args, kwargs)
         outbox = self._roost.get(Outbox)
         outbox.check_room(method.target)
-        outbox.add(turn, method.target, method.name, arguments, method.to_life)
+        outbox.add(
+            turn, method.target, method.name, arguments, method.to_life, trace=method.trace()
+        )
 
     # These two are not plain properties, so that a subclass may assign its own values to them.
 

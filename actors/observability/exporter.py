@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import ReadableSpan, SpanLimits, TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 from opentelemetry.sdk.trace.sampling import ParentBasedTraceIdRatio
-from opentelemetry.trace import Span
+from opentelemetry.trace import Span, SpanKind
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from actors.observability.span_store import SpanStore, StoredSpan
@@ -46,12 +46,15 @@ class Tracer:
             provider.add_span_processor(batches)
         self._provider, self._tracer = provider, provider.get_tracer("roost")
 
-    def start(self, name: str, parent: str | None, key: str | None, at: float | None) -> Span:
+    def start(
+        self, name: str, parent: str | None, key: str | None, at: float | None, is_client: bool
+    ) -> Span:
         carried = {"traceparent": parent} if parent else {}
         context = TraceContextTextMapPropagator().extract(carried, Context())
         self._ids.key = key
         began = None if at is None else int(at * 1e9)
-        return self._tracer.start_span(name[:_TEXT_LENGTH], context, start_time=began)
+        kind = SpanKind.CLIENT if is_client else SpanKind.INTERNAL
+        return self._tracer.start_span(name[:_TEXT_LENGTH], context, kind, start_time=began)
 
     def flush(self) -> None:
         # The SDK ignores its own timeout while a collector cannot be reached.
@@ -96,4 +99,5 @@ def _stored(span: ReadableSpan) -> StoredSpan:
         ended=span.end_time / 1e9,
         failed=not span.status.is_ok,
         attributes=dict(span.attributes or {}),
+        is_client=span.kind is SpanKind.CLIENT,
     )

@@ -21,6 +21,7 @@ class StoredSpan(msgspec.Struct, array_like=True, gc=False):
     ended: float
     failed: bool
     attributes: dict[str, Any]
+    is_client: bool = False
 
 
 class SpanStore:

@@ -1,10 +1,11 @@
-"""Spans for replies, model calls, tools and workflow steps. Frames and turns have none.
+"""Spans for requests, jobs, replies, model calls, tools and workflow steps.
 
 With tracing off, nothing here imports OpenTelemetry. A span holds names, ids and counts, and never
 what a user or a model wrote.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
 AGENT = "roost.agent"
 _TRACE_OF_ERROR = "_roost_trace"
 
-Attributes = Mapping[str, str | int | None]
-Starter = Callable[[str, str | None, str | None, float | None], "OtelSpan"]
-"""Takes a span's name, its parent's `traceparent`, the key of its trace, and when it began."""
+Attributes = Mapping[str, str | int | Sequence[str] | None]
+Starter = Callable[[str, str | None, str | None, float | None, bool], "OtelSpan"]
+"""Takes the name of a span, and the `parent`, `key`, `at` and `is_client` of `begin`."""
 
 start: Starter | None = None
 """Starts an OpenTelemetry span. It is None unless tracing is on."""
@@ -57,14 +58,62 @@ class Span:
             self._otel = None
 
 
+class _TurnSpan(Span):
+    """It is started only once something needs it as a parent, so a plain turn leaves no span."""
+
+    def __init__(self, name: str, agent: str, attributes: Attributes, parent: str | None) -> None:
+        super().__init__(agent, None)
+        self.name, self._parent = name, parent
+        self._waiting: tuple[Attributes, float] | None = attributes, time.time()
+
+    @property
+    def traceparent(self) -> str | None:
+        self.keep()
+        return super().traceparent
+
+    def keep(self) -> None:
+        if self._waiting and start:
+            (attributes, at), self._waiting = self._waiting, None
+            self._otel = start(self.name, self._parent, None, at, False)
+            self.note({AGENT: self.agent, **attributes})
+
+    def end(self, error: str | None = None) -> None:
+        if error and self._parent:
+            self.keep()
+        self._waiting = None
+        super().end(error)
+
+
 _OFF = Span("", None)
 _current: ContextVar[Span] = ContextVar("span", default=_OFF)
 
 
-def current(agent: str) -> str | None:
-    """The `traceparent` of the agent's span that this code runs in."""
+def current(agent: str | None = None) -> str | None:
+    """The `traceparent` of the span that this code runs in. With `agent`, it must be that one's."""
+    if start is None:
+        return None
     running = _current.get()
-    return running.traceparent if running.agent == agent else None
+    return running.traceparent if agent in (None, running.agent) else None
+
+
+def enter_turn(
+    name: str, agent: str, attributes: Attributes, parent: str | None, *, always: bool
+) -> Span:
+    """Make a span current for the rest of this context, which must be the turn's own.
+
+    Unless `always` is set, the span is recorded only if the turn leads to other traced work, or
+    fails inside a trace.
+    """
+    _current.set(span := _TurnSpan(name, agent, attributes, parent))
+    if always:
+        span.keep()
+    return span
+
+
+def name_turn(name: str) -> None:
+    """Give the turn's span a name that was not known when the turn began."""
+    if isinstance(span := _current.get(), _TurnSpan):
+        span.name = name
 
 
 def trace_of(error: BaseException | None) -> str | None:
@@ -80,6 +129,7 @@ def begin(
     parent: str | None = None,
     key: str | None = None,
     at: float | None = None,
+    is_client: bool = False,
 ) -> Span:
     """Start a span. With neither `parent` nor `key`, it is a child of the current span.
 
@@ -88,7 +138,8 @@ def begin(
     """
     if start is None:
         return _OFF
-    begun = Span(agent, start(name, parent if parent or key else current(agent), key, at))
+    parent = parent if parent or key else current(agent)
+    begun = Span(agent, start(name, parent, key, at, is_client))
     begun.note({AGENT: agent, **attributes})
     return begun
 

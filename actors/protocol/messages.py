@@ -75,6 +75,8 @@ class Call(_Message, tag=5):
     """If there is no `user`, the id of the one whose action led to this call."""
     as_json: bool = False
     """Whether the result is for a client, and not for `Signature.parse_result`."""
+    trace: str | None = None
+    """The `traceparent` of the span in which it was made."""
 
 
 class Send(_Message):
@@ -86,6 +88,7 @@ class Send(_Message):
     to_life: str | None = None
     """If set, the send is dropped unless the receiver is still in this life."""
     caused_by: str | None = None
+    trace: str | None = None
 
 
 class Deliver(_Message, tag=6):

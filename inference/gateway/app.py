@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from typing import Any
@@ -41,6 +42,9 @@ FORMATS: dict[str, type[Format]] = {
     COUNT_ROUTE: MessagesFormat,
 }
 POST_ROUTES = (*ROUTES, *FORMATS)
+
+_SAMPLED_TRACE = re.compile(r"00-([0-9a-f]{32})-[0-9a-f]{16}-[0-9a-f][13579bdf]")
+"""A W3C `traceparent` header whose lowest flag says that the trace is kept."""
 
 
 class Gateway:
@@ -141,6 +145,8 @@ class Gateway:
         request = await parse(route, headers, data, caller.key, response.format)
         if caller.key != AGENTS and (user := request.body.get("user")):
             caller = msgspec.structs.replace(caller, user=user)
+        if sampled := _SAMPLED_TRACE.fullmatch(headers.get("traceparent", "")):
+            caller = msgspec.structs.replace(caller, trace=sampled[1])
         chain = self._choose_models(caller, request)
         if route == COUNT_ROUTE:
             response.format = None

@@ -78,6 +78,7 @@ class ModelCall:
             user=caller.user,
             agent=caller.agent,
             stream=request.streams,
+            trace=caller.trace,
         )
         response.headers["x-request-id"] = self._record.id
 

@@ -57,7 +57,7 @@ class LogFilter:
     """An agent, or a kind of agent."""
     outcome: CallOutcome | None = None
     text: str | None = None
-    """Words in the prompt, the answer or the error, in any case, or a call's id."""
+    """Words in the prompt, the answer or the error, in any case, or a call's or trace's id."""
 
     def matches(self, record: CallRecord) -> bool:
         texts = (record.prompt, record.answer, record.error)
@@ -69,7 +69,10 @@ class LogFilter:
             and self.user in (None, record.user)
             and self.agent in (None, record.agent, (record.agent or "").partition("/")[0])
             and self.outcome in (None, record.outcome)
-            and (text in ("", record.id) or any(text in x.casefold() for x in texts if x))
+            and (
+                text in ("", record.id, record.trace)
+                or any(text in x.casefold() for x in texts if x)
+            )
         )
 
 

@@ -14,6 +14,7 @@ class ApiCaller(Struct, frozen=True):
     agent: str | None = None
     models: tuple[str, ...] | None = None
     """The models that the key may use, if not all."""
+    trace: str | None = None
 
 
 class Usage(Struct, frozen=True):
@@ -53,6 +54,8 @@ class CallRecord(Struct, kw_only=True):
     user: str | None
     agent: str | None
     stream: bool
+    trace: str | None = None
+    """The id of the trace that the call is part of, if that trace is kept."""
     outcome: CallOutcome = "error"
     error: str | None = None
     answered_by: str | None = None

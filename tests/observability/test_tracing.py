@@ -1,4 +1,4 @@
-"""Tracing's switches and its real exporter. test_console.py follows a whole trace."""
+"""Tracing's switches, and its real exporter."""
 
 import subprocess
 import sys
@@ -6,51 +6,17 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from actors import Agent, App, ChatAgent, rpc, tool
+from actors import Agent, App, rpc
 from actors.observability import tracing
-from actors.observability.exporter import Tracer
-from actors.observability.span_store import KEPT_SPANS, SpanStore
+from actors.observability.span_store import KEPT_SPANS
 from actors.observability.trace_setup import sample_of
-from actors.runtime.builds import current
 from actors.settings import DevSettings, Settings
-from actors.testing import Call, Sandbox
+from actors.testing import Sandbox
 
 
 class Counter(Agent):
     @rpc
     def ping(self) -> None: ...
-
-
-class Helper(ChatAgent):
-    @tool
-    def plan(self) -> None:
-        self.schedule(self.think, after=60)
-
-    @tool
-    def fail(self) -> None:
-        raise OSError("A secret")
-
-    async def think(self) -> None:
-        await self.ai.chat("Think.", model="later")
-
-
-@pytest.fixture
-def trace(redis_url, request, monkeypatch):
-    """Turns tracing on, and gives a function that reads the traces."""
-    name = request.node.name.lower()[:60]
-    store = current.open_store(Settings(redis_url=redis_url), name)
-
-    def trace(sample):
-        tracer = Tracer(store, name, sample, None)
-        monkeypatch.setattr(tracing, "start", tracer.start)
-
-        async def read():
-            tracer._provider.force_flush()
-            return list((await SpanStore(store).traces()).values())
-
-        return read
-
-    return trace
 
 
 def test_it_is_on_in_dev_and_off_in_production_unless_set():
@@ -70,30 +36,11 @@ print([name for name in sys.modules if "opentelemetry" in name])"""
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "[]\n"
 
 
-async def test_a_call_on_a_socket_has_no_span_even_when_it_is_on(trace):
+async def test_a_call_that_leads_to_nothing_else_has_no_span(trace):
     read = trace(1)
     async with Sandbox(App([Counter])) as roost:
         await (await roost.connect(Counter)).call("ping")
     assert await read() == []
-
-
-async def test_a_later_job_is_no_part_of_the_reply_and_errors_give_only_their_type(trace):
-    read = trace(1)
-    async with Sandbox(App([Helper])) as roost:
-        roost.model.will(Call("plan", {}), Call("fail", {})).will("Planned.").will("Thought.")
-        await Helper.named("a").ask("Plan.")
-        await roost.advance(60)
-
-    job, reply = await read()
-    assert [span.name for span in job] == ["model later"]
-    assert [(span.name, span.attributes.get("error.type")) for span in reply] == [
-        ("reply", None),
-        ("model default", None),
-        ("tool plan", None),
-        ("tool fail", "OSError"),
-        ("model default", None),
-    ]
-    assert "secret" not in repr(reply)
 
 
 async def test_a_sampled_trace_is_whole(trace):

@@ -157,8 +157,8 @@ def test_one_trace_leads_from_a_message_to_its_workflow(console, api, collector,
     follow(page.get_by_role("main"), "Traces")
     expect(page.get_by_role("row").last.get_by_role("cell").nth(3)).to_have_text("10")
     review(page, "console-traces")
-    follow(page, "reply")
-    page.get_by_text("model chat/completions").click()
+    follow(page, "invoke_agent helper")
+    page.get_by_text("chat", exact=True).click()
     review(page, "console-trace")
     exported = json.loads(downloaded(page, page.get_by_role("link", name="Export as OTLP")))
     follow(page, "call_")
@@ -169,16 +169,16 @@ def test_one_trace_leads_from_a_message_to_its_workflow(console, api, collector,
     assert sorted(
         (names.get(s["parentSpanId"], ""), s["name"], bool(s["status"])) for s in spans
     ) == [
-        ("", "reply", False),
-        ("", "reply", False),
-        ("reply", "model default", False),
-        ("reply", "model default", False),
-        ("reply", "tool refund", False),
-        ("step summarise", "model chat/completions", False),
-        ("tool refund", "approval pay", False),
-        ("tool refund", "step check stock", False),
-        ("tool refund", "step check stock", True),
-        ("tool refund", "step summarise", False),
+        ("", "invoke_agent helper", False),
+        ("", "invoke_agent helper", False),
+        ("execute_tool refund", "approval pay", False),
+        ("execute_tool refund", "step check stock", False),
+        ("execute_tool refund", "step check stock", True),
+        ("execute_tool refund", "step summarise", False),
+        ("invoke_agent helper", "chat default", False),
+        ("invoke_agent helper", "chat default", False),
+        ("invoke_agent helper", "execute_tool refund", False),
+        ("step summarise", "chat", False),
     ]
     assert "kettle" not in json.dumps(exported)
     ParseDict(exported, ExportTraceServiceRequest())

@@ -11,7 +11,7 @@ from actors.agent.children import ownership
 from actors.agent.connection import Caller, Connection
 from actors.agent.data.state_sync import StateSync
 from actors.agent.definition import value_codec
-from actors.agent.dispatch import admin_commands, crash_guard, socket_handlers
+from actors.agent.dispatch import admin_commands, crash_guard, socket_handlers, turn_spans
 from actors.agent.dispatch.receipts import DONE, PARTWAY, Receipt, Receipts
 from actors.agent.dispatch.streams import ResponseStream, is_stream, run_stream
 from actors.agent.instance import Instance
@@ -20,6 +20,7 @@ from actors.agent.serialization import to_json
 from actors.agent.turns.interruption import Interruption
 from actors.agent.turns.turn import Turn, current_turn
 from actors.errors import NotFound, OutcomeUnknown, Unavailable
+from actors.observability import tracing
 from actors.protocol import agent_ids, messages
 from actors.protocol.error_mapping import to_failure
 from actors.storage.store import ReadFailed
@@ -114,6 +115,7 @@ class Dispatcher:
         if once:
             turn.on_partway = partial(self._note_partway, slot, receipt)
         arrived = time.monotonic()
+        span = turn_spans.for_request(instance, body) if tracing.start else None
         result: Any
         try:
             async with turn:
@@ -131,7 +133,11 @@ class Dispatcher:
             if instance.closed:
                 return
             result = instance.report(error, type(body).__name__.lower())
+            if span:
+                span.end(type(error).__name__)
         finally:
+            if span:
+                span.end()
             del self._running[key]
         if once and (turn.wrote or receipt.time):
             receipt.progress, receipt.result = DONE, result

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from actors.agent import lifecycle
 from actors.agent.clock import Timer
-from actors.agent.dispatch import crash_guard
+from actors.agent.dispatch import crash_guard, turn_spans
 from actors.agent.instance import Instance
 from actors.agent.jobs.api import Jobs
 from actors.agent.jobs.table import JOBS_PART, Job
@@ -21,6 +21,7 @@ from actors.agent.turns.interruption import TurnTooLong
 from actors.agent.turns.tasks import become_task
 from actors.agent.turns.turn import Turn
 from actors.errors import NotFound
+from actors.observability import tracing
 from actors.observability.logger import logger
 from actors.protocol.error_mapping import to_failure
 from actors.storage.changes import NEVER
@@ -198,6 +199,7 @@ class JobRunner:
             instance.get(Jobs).table.stop_running(job.id)
             self._give_up(turn, replace(job, failures=1, recurrence=None), str(error))
             return
+        span = turn_spans.for_job(instance, job) if tracing.start else None
         try:
             args, kwargs = method.signature.parse(job.arguments.positional, job.arguments.named)
             await turn.invoke(method.call, instance.agent, *args, **kwargs)
@@ -212,6 +214,11 @@ class JobRunner:
             turn.roll_back()
             message = instance.report(error, f"job {job.method}").message
             self._fail(turn, job, message, too_long=isinstance(error, TurnTooLong))
+            if span:
+                span.end(type(error).__name__)
+        finally:
+            if span:
+                span.end()
         instance.get(Jobs).table.stop_running(job.id)
         self.check_soon()
 

@@ -11,6 +11,7 @@ from actors.agent.serialization import to_json
 from actors.agent.stray_exits import stray_exits_as_errors
 from actors.agent.turns.turn import Turn
 from actors.errors import Forbidden, InvalidInput, NotFound
+from actors.observability import tracing
 from actors.protocol import frames
 from actors.protocol.agent_ids import root_name
 from actors.protocol.messages import CloseSocket, Frame, Open
@@ -102,6 +103,8 @@ async def _call(
         raise Forbidden("Connection is readonly")
     if method.allow and not method.allow.admits(connection.user, root_name(instance.id)):
         raise Forbidden(f"You may not call {call.method}.")
+    if tracing.start:
+        tracing.name_turn(f"call {instance.definition.kind}.{call.method}")
     signature = method.signature
     args, _ = signature.parse([*map(bytes, call.args)] if call.args else (), _NO_NAMES)
     call_id = bytes(call.id)

@@ -18,6 +18,7 @@ from actors.agent.jobs.timing import Recurrence, Retry
 from actors.agent.serialization import check_size
 from actors.agent.turns.turn import Turn
 from actors.errors import InvalidInput, NotFound
+from actors.observability import tracing
 from actors.protocol.messages import Arguments, Send
 
 FAILED_PART = "failed-jobs"
@@ -87,6 +88,13 @@ class Jobs:
             id = _repeatable_id(*call) if turn.starting else _new_id()
         elif not (isinstance(id, str) and 0 < len(id) <= _LONGEST_ID and id.isprintable()):
             raise InvalidInput(f"A schedule's id must be 1 to {_LONGEST_ID} printable characters.")
+        # Work that comes round again and again would make a trace that never ends.
+        is_traced = tracing.start and not (
+            repeat
+            or turn.starting
+            or id.startswith(FEATURE_PREFIX)
+            or self.table.is_running(call[0])
+        )
         job = Job(
             id,
             "schedule",
@@ -98,6 +106,7 @@ class Jobs:
             due,
             immediate=due <= self._instance.host.clock.now(),
             caused_by=turn.user_id,
+            trace=tracing.current() if is_traced else None,
         )
         old = self.table.jobs.get(id)
         if old is None or _task(old) != _task(job) or not (repeat or turn.starting):
@@ -107,12 +116,13 @@ class Jobs:
         return id
 
     def enqueue(self, turn: Turn, call: _Call, retry: Retry) -> str:
-        return self._append(turn, _new_id(), "queue", call, _stored(retry), turn.user_id)
+        user, trace = turn.user_id, tracing.current()
+        return self._append(turn, _new_id(), "queue", call, _stored(retry), user, trace)
 
     def accept(self, turn: Turn, send: Send) -> None:
         """Queue another agent's send. A retry would let later sends overtake it, so it has none."""
         call = send.method, send.arguments
-        self._append(turn, _new_id(), "send", call, _stored(_ONCE), send.caused_by)
+        self._append(turn, _new_id(), "send", call, _stored(_ONCE), send.caused_by, send.trace)
 
     def pack(
         self, method: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None
@@ -163,14 +173,22 @@ class Jobs:
         self._failed.put(id, None)
         # A repeating job has gone on under its id.
         id = _new_id() if id in self.table.jobs else id
-        self._append(turn, id, "queue", (old.method, old.arguments), old.retry, old.caused_by)
+        call = old.method, old.arguments
+        self._append(turn, id, "queue", call, old.retry, old.caused_by, old.trace)
 
     def _append(
-        self, turn: Turn, id: str, origin: Origin, call: _Call, retry: StoredRetry, user: str | None
+        self,
+        turn: Turn,
+        id: str,
+        origin: Origin,
+        call: _Call,
+        retry: StoredRetry,
+        user: str | None,
+        trace: str | None,
     ) -> str:
         table = self.table
         due, order = table.follow_clock(), table.next_order()
-        table.put(turn, id, Job(id, origin, *call, due, order, retry, caused_by=user))
+        table.put(turn, id, Job(id, origin, *call, due, order, retry, caused_by=user, trace=trace))
         return id
 
 

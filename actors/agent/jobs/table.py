@@ -37,6 +37,8 @@ class Job(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     """Whether this is a schedule that was already due when it was made."""
     caused_by: str | None = None
     """The id of the user whose action led to this job."""
+    trace: str | None = None
+    """The `traceparent` of the span in which it was made."""
 
     @property
     def is_ready(self) -> bool:
@@ -103,6 +105,9 @@ class JobTable(Participant):
                 return job
             heapq.heappop(self._heap)
         return None
+
+    def is_running(self, method: str) -> bool:
+        return any(self.jobs[id].method == method for id in self.running if id in self.jobs)
 
     def stop_running(self, id: str) -> None:
         if id in self.running:

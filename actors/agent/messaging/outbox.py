@@ -100,11 +100,12 @@ class Outbox(Participant):
         to_life: str | None = None,
         *,
         caused_by: str | None = None,
+        trace: str | None = None,
     ) -> None:
         instance, user = self._instance, caused_by or turn.user_id
         assert instance.life is not None
         instance.sent += 1
-        send = Send(instance.life, instance.sent, target, method, arguments, to_life, user)
+        send = Send(instance.life, instance.sent, target, method, arguments, to_life, user, trace)
         data = msgspec.msgpack.encode(send)
         check_size(data, "The send, with its arguments,", instance.limits.state_bytes)
         turn.touched.setdefault(self, []).append(send)

@@ -16,10 +16,11 @@ from typing import (
 )
 
 from actors.agent.clock import Duration, seconds_of
-from actors.agent.definition.agent_definition import AgentDefinition
+from actors.agent.definition.agent_definition import BUILT_IN, AgentDefinition
 from actors.agent.definition.registry import AppRegistry
 from actors.agent.turns.turn import current_turn
 from actors.errors import CallCycle, InvalidInput, NotFound, SetupError
+from actors.observability import tracing
 from actors.protocol import agent_ids
 from actors.protocol.error_mapping import from_failure
 from actors.protocol.messages import Body, Call, Failure, Result
@@ -129,11 +130,15 @@ class RemoteMethod:
         """An owner's send is for one child, and not for a later one that gets the same name."""
         return self._link.ticket if self._link else None
 
+    def trace(self) -> str | None:
+        """The `traceparent` to pass on. Roost's own agents, such as indexes, get none."""
+        return tracing.current() if tracing.start and not self.target.startswith(BUILT_IN) else None
+
     def __call__(self, *args: Any, **kwargs: Any) -> Coroutine[Any, Any, Any]:
         return self._call(Call(self.name, self.signature.pack(args, kwargs), (), None, 0))
 
     async def _call(self, call: Call) -> Any:
-        call.creates = self._creates
+        call.creates, call.trace = self._creates, self.trace()
         if self._link:
             await self._link.before_call()
         channel = await self._leave(call)

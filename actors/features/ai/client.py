@@ -31,7 +31,7 @@ from actors.features.media_types import SIGNATURES, media_type_of
 from actors.features.tool_calls import check_call, error_text, run_call
 from actors.features.tool_results import to_result
 from actors.features.tools import Json, Tool, ToolContext, as_tool
-from actors.observability import tracing
+from actors.observability import gen_ai, tracing
 from inference.chat_format import STATE, STATE_HEADER, is_cut_off, text_in
 from inference.errors import NOT_RUNNING
 from inference.sse import DONE, EventParser
@@ -51,6 +51,7 @@ _ERRORS: dict[int, type[RoostError]] = {
     429: LimitExceeded,
     503: Unavailable,
 }
+_ROUTES_WITH_USAGE = ("chat/completions", "embeddings")
 
 _pools: "dict[asyncio.AbstractEventLoop, httpx2.AsyncClient]" = {}
 
@@ -126,7 +127,7 @@ class AI:
                 if not is_cut_off(
                     function.get("arguments") or "", ending, is_last=call is calls[-1]
                 ):
-                    result = await _result_of(function, offered)
+                    result = await _result_of(call, offered, self._runner)
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         raise ModelFailed(f"The model was still calling tools after {max_steps} steps.")
 
@@ -166,14 +167,16 @@ class AI:
                 await reconnector.wait(error)
 
     async def _chunks_once(self, body: Json) -> AsyncGenerator[list[Json], None]:
-        done, parser = False, EventParser()
-        async with self._open("chat/completions", json={**body, "stream": True}) as response:
+        done, parser, body = False, EventParser(), {**body, "stream": True}
+        async with self._open("chat/completions", json=body) as (response, span):
             # Read to the very end, or the connection could not be used again.
             async for received in response.aiter_bytes():
                 if not (events := [data for _, data in parser.feed(received)]):
                     continue
                 done = done or DONE in events
                 batch = [msgspec.json.decode(data) for data in events if data != DONE]
+                for chunk in batch if span.trace_id else ():
+                    gen_ai.note_answer(span, chunk)
                 yield [chunk for chunk in batch if not chunk.get("error")]
                 for error in filter(None, (chunk.get("error") for chunk in batch)):
                     is_lost = error.get("code") == NOT_RUNNING
@@ -220,14 +223,23 @@ class AI:
         reconnector = Reconnector()
         while True:
             try:
-                async with self._open(route, **request) as response:
+                async with self._open(route, **request) as (response, span):
                     await response.aread()
+                    if span.trace_id and route in _ROUTES_WITH_USAGE:
+                        gen_ai.note_answer(span, response.json())
                     return response
             except (GatewayUnreachable, GatewayLost) as error:
                 await reconnector.wait(error)
 
+    @property
+    def _runner(self) -> str:
+        """A workflow's calls count to the agent that started it, but its spans are the run's."""
+        return turn.lock.buffer.agent if (turn := current_turn.get()) else self._agent
+
     @asynccontextmanager
-    async def _open(self, route: str, **request: Any) -> "AsyncIterator[httpx2.Response]":
+    async def _open(
+        self, route: str, **request: Any
+    ) -> "AsyncIterator[tuple[httpx2.Response, tracing.Span]]":
         import httpx2
 
         await self._before_call()
@@ -240,18 +252,17 @@ class AI:
         # No read time-out: the gateway enforces each model's, and may have to download the model.
         timeout = httpx2.Timeout(None, connect=10)
         model = request.get("json", request.get("data", {})).get("model")
-        about = {"gen_ai.request.model": model, "roost.gateway.route": route}
-        # A workflow's calls count to the agent that started it, but its spans belong to the run.
-        runner = turn.lock.buffer.agent if (turn := current_turn.get()) else self._agent
         try:
-            with tracing.ending(tracing.begin(f"model {model or route}", runner, about)) as span:
+            with tracing.ending(gen_ai.begin_model_call(route, model, self._runner)) as span:
+                if parent := span.traceparent:
+                    headers["traceparent"] = parent
                 async with (self._http or _pool()).stream(
                     "POST", f"{self._base_url}/{route}", headers=headers, timeout=timeout, **request
                 ) as response:
                     span.note({"roost.gateway.call": response.headers.get("x-request-id")})
                     if response.status_code != 200:
                         raise _refusal(response.status_code, await response.aread())
-                    yield response
+                    yield response, span
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise GatewayUnreachable from error
         except httpx2.TransportError as error:
@@ -284,15 +295,18 @@ def _sendable(call: Json) -> Json:
     return {"id": call["id"], "type": "function", "function": function}
 
 
-async def _result_of(function: Json, tools: Mapping[str, Tool]) -> str | list[Json]:
+async def _result_of(call: Json, tools: Mapping[str, Tool], agent: str) -> str | list[Json]:
     """Run one call, and return what the model is told."""
+    function = call.get("function") or {}
     name, given = function.get("name") or "", None
     with suppress(msgspec.DecodeError):
         given = msgspec.json.decode(function["arguments"])
     caller = turn.caller if (turn := current_turn.get()) else None
     context = ToolContext(caller.user if caller else None, secrets.token_hex(16))
     try:
-        result = to_result(await run_call(*check_call(tools, name, given), context))
+        tool, arguments = check_call(tools, name, given)
+        with tracing.inside(gen_ai.begin_tool(tool.name, call["id"], agent)):
+            result = to_result(await run_call(tool, arguments, context))
     except Exception as error:
         return f"The call failed: {error_text(error, name)}"
     output = result.output

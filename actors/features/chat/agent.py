@@ -13,6 +13,7 @@ from actors.features.chat.reply import Reply
 from actors.features.chat.store.history import decode
 from actors.features.chat.store.request_queue import ChatRequest, Origin, new_id
 from actors.features.tools import Approval, Tool
+from actors.observability import tracing
 from actors.protocol.ui_messages import UIMessage
 
 
@@ -46,7 +47,8 @@ class ChatAgent(ChatHooks[S]):
         queued = any(each.prompt_id == id for each in chat.requests.all())
         if not queued and chat.history.position_of(id) is None:
             user = self.caller.user if self.caller else None
-            origin = Origin(user, caused_by=None if user else chat.instance.user_id)
+            caused_by = None if user else chat.instance.user_id
+            origin = Origin(user, caused_by=caused_by, trace=tracing.current())
             chat.submit(ChatRequest("answer", origin, prompt_id=id), _message("user", text, id))
         return id
 

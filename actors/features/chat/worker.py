@@ -15,7 +15,7 @@ from actors.features.chat.clients.sync import Outcome
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.recorder import Recorder, current_recorder
 from actors.features.chat.reply import Reply
-from actors.observability import tracing
+from actors.observability import gen_ai, tracing
 from actors.protocol.messages import Failure
 from actors.protocol.retries import RETRIED_BY
 from actors.protocol.ui_messages import text_of
@@ -116,9 +116,9 @@ async def _write(
     """Run `on_chat`. If it fails, return what clients may see of the error."""
     current_recorder.set(recorder)
     instance = recorder.chat.instance
-    agent, about = instance.id, {"roost.message": reply.id}
+    kind, parent = instance.definition.kind, recorder.request.origin.trace
     try:
-        with tracing.inside(tracing.begin("reply", agent, about, key=f"{agent} {reply.id}")):
+        with tracing.inside(gen_ai.begin_reply(kind, instance.id, reply.id, parent)):
             async with recorder.restarting_if_gateway_lost():
                 with stray_exits_as_errors:
                     await _add_result(reply, on_chat(reply))

@@ -16,6 +16,7 @@ from actors.features.workflows.journal import Origin
 from actors.features.workflows.run import Run
 from actors.features.workflows.status import RunStatus
 from actors.features.workflows.values import check_name
+from actors.observability import tracing
 from actors.security.access import User
 
 _START_ARRIVES_SECONDS = 5
@@ -39,7 +40,7 @@ class RunHandle:
             raise SetupError("Start a run through its workflow: Ticket.named(id).start(...).")
         if "/" in self.id or self.id in (".", ".."):
             raise InvalidInput(f"A run's id must fit in one segment of a URL, unlike {self.id!r}.")
-        start = self._definition.start_request(args, kwargs, Origin())
+        start = self._definition.start_request(args, kwargs, Origin(trace=tracing.current()))
         if refusal := await Run.named(self.id).try_to_begin(start):
             raise error_from_code(*refusal)
         return self

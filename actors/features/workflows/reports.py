@@ -93,5 +93,6 @@ class Reporter:
     def _send(self, target: str, method: str, arguments: Arguments) -> None:
         """Send to the agent or run that started this one, unless that has been destroyed."""
         turn, origin = self._journal.touch(), self._origin
-        outbox = self._instance.get(Outbox)
-        outbox.add(turn, target, method, arguments, origin.life, caused_by=origin.user_id)
+        outbox, user = self._instance.get(Outbox), origin.user_id
+        trace = None if origin.parent else origin.trace
+        outbox.add(turn, target, method, arguments, origin.life, caused_by=user, trace=trace)

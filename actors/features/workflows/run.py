@@ -46,6 +46,9 @@ class Run(BaseAgent[None]):
         user = instance_of(self).user_id
         if not origin.get("parent") and user != origin.get("requester"):
             origin["caused_by"] = user
+        if not origin.get("trace"):  # Its steps and child runs need a parent in common.
+            tracing.name_turn(f"start {start.workflow}")
+            origin["trace"] = tracing.current()
         now = instance_of(self).host.clock.now()
         record = RunRecord(start.workflow, convert(origin, Origin), now, now, start.retention)
         driver = self._driver = Driver(self, record)

@@ -13,7 +13,7 @@ from actors.ingress.paths import API
 from actors.observability.span_store import KEPT_SPANS, SpanStore, StoredSpan
 from actors.observability.tracing import AGENT
 
-_INTERNAL_SPAN, _STATUS_ERROR = 1, 2
+_INTERNAL_SPAN, _CLIENT_SPAN, _STATUS_ERROR = 1, 3, 2
 
 
 class SpanView(BaseModel):
@@ -116,7 +116,7 @@ def _otlp_span(span: StoredSpan) -> dict[str, Any]:
         "spanId": span.id,
         "parentSpanId": span.parent or "",
         "name": span.name,
-        "kind": _INTERNAL_SPAN,
+        "kind": _CLIENT_SPAN if span.is_client else _INTERNAL_SPAN,
         "startTimeUnixNano": str(int(span.started * 1e9)),
         "endTimeUnixNano": str(int(span.ended * 1e9)),
         "attributes": _otlp_attributes(span.attributes),
@@ -125,7 +125,10 @@ def _otlp_span(span: StoredSpan) -> dict[str, Any]:
 
 
 def _otlp_attributes(attributes: dict[str, Any]) -> list[dict[str, Any]]:
-    return [
-        {"key": key, "value": {"intValue" if isinstance(value, int) else "stringValue": str(value)}}
-        for key, value in attributes.items()
-    ]
+    return [{"key": key, "value": _otlp_value(value)} for key, value in attributes.items()]
+
+
+def _otlp_value(value: object) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {"arrayValue": {"values": list(map(_otlp_value, value))}}
+    return {"intValue" if isinstance(value, int) else "stringValue": str(value)}

@@ -87,6 +87,17 @@ async def test_another_sites_page_cannot_use_a_gateway_that_needs_no_key(serve_g
         assert answer.status_code == status
 
 
+async def test_a_record_names_its_trace_only_if_that_is_kept(serve_gateway, provider):
+    running = await serve_gateway({"default": provider.model()})
+    trace = "4bf92f3577b34da6a3ce929d0e0e4736"
+    for ending in ("00f067aa0ba902b7-01", "00f067aa0ba902b7-00", "<b>"):
+        await running.chat(extra_headers={"traceparent": f"00-{trace}-{ending}"})
+
+    assert [call["trace"] for call in await running.log(3)] == [trace, None, None]
+    assert len(await running.log(text=trace)) == 1
+    assert not any("traceparent" in request.headers for request in provider.seen)
+
+
 async def test_the_log_is_searched_and_paged(serve_gateway, provider):
     running = await serve_gateway({"default": provider.model(price=PRICE)})
     for user, text in [("ada", "Où est la GARE?"), ("bob", "Tea"), ("ada", "Coffee")]:

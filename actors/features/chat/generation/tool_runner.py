@@ -27,7 +27,7 @@ from actors.features.chat.store.pending_calls import (
 from actors.features.tool_calls import check_call, error_text, run_call
 from actors.features.tool_results import to_result
 from actors.features.tools import Approval, Json, ReplyWriter, Tool, ToolContext
-from actors.observability import tracing
+from actors.observability import gen_ai, tracing
 from actors.protocol.ui_messages import Chunk, Part, tool_name
 
 
@@ -143,8 +143,7 @@ class ToolRunner:
 
     def _span(self, call: Part) -> AbstractContextManager[object]:
         name, agent = tool_name(call), self._chat.instance.id
-        about = {"gen_ai.tool.name": name, "gen_ai.tool.call.id": call["toolCallId"]}
-        return tracing.inside(tracing.begin(f"tool {name}", agent, about))
+        return tracing.inside(gen_ai.begin_tool(name, call["toolCallId"], agent))
 
     def _mark_started(self, call: Part) -> None:
         started = self._recorder.stored_request().started_calls

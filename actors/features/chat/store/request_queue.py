@@ -34,6 +34,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     client_tools: list[ClientTool] = []
     caused_by: str | None = None
     """If no user sent the message, the id of the one whose action led to it."""
+    trace: str | None = None
+    """The `traceparent` of the span in which server code asked for the reply."""
 
 
 class ChatRequest(Struct, omit_defaults=True):
