@@ -105,7 +105,7 @@ class Purger:
             return
         request = msgspec.msgpack.decode(data, type=Purge)
         staying = [*request.fields, APP_RECORDS]
-        if await self._control.is_pinned(*request.agents, *staying):
+        if await self._control.is_pinned(*request.agents):
             return
         if data != self._begun[0]:
             await for_each(request.agents.items(), self._remove)
@@ -113,7 +113,7 @@ class Purger:
             await self._fold_log()
             await for_each(request.fields.items(), self._forget)
             self._begun = data, self._now() + GRACE_SECONDS + 1
-        elif self._now() >= self._begun[1]:
+        elif self._now() >= self._begun[1] and not await self._control.is_pinned(*staying):
             await self._fold_log()  # A backup may have kept the first from deleting the log.
             await for_each(staying, self._tidier.tidy_now)
             if not await self._control.is_pinned(EVERY_AGENT):
