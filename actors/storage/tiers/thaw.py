@@ -18,7 +18,7 @@ from actors.storage.head import COLD, IMAGE, PART_MARK, PARTIAL, parts_in
 from actors.storage.objects.store import ObjectStore, ObjectStoreUnavailable
 from actors.storage.redis.connection import Argument, Script, flatten
 from actors.storage.redis.store import RedisStore
-from actors.storage.store import retry_until
+from actors.storage.store import StoreUnavailable, retry_until
 from actors.storage.tiers.groups import AWAKE
 from actors.storage.tiers.image import AgentObjects, Fields, Root
 
@@ -43,6 +43,20 @@ if held[2] and held[3] == ARGV[3] then
   end
 end
 return 1
+""")
+
+# ARGV: the head and the token. Without the token, a batch that is still on its way does nothing.
+_GIVE_UP = Script("""#!lua flags=allow-oom
+local head, held = ARGV[1], redis.call('HMGET', ARGV[1], 'token', 'cold')
+if held[1] ~= ARGV[2] or not held[2] then return end
+for _, field in ipairs(redis.call('HKEYS', head)) do
+  local part = string.match(field, '^part:(.*)')
+  if part then
+    redis.call('UNLINK', string.sub(head, 1, -5) .. part)
+    redis.call('HDEL', head, field)
+  end
+end
+redis.call('HDEL', head, 'token')
 """)
 
 
@@ -94,6 +108,16 @@ class Thaw:
 
     async def run(self, stub: Fields) -> Fields | None:
         """Return the whole head, or None if another host has taken the agent."""
+        try:
+            return await self._load_patiently(stub)
+        except Exception:
+            # The archiver leaves an agent alone while its host lives, so the room would be lost.
+            store, arguments = self._store, [self._store.keys.head(self._agent), self._token]
+            with suppress(StoreUnavailable):
+                await store.run_in_group(_GIVE_UP, store.group_of(self._agent), arguments)
+            raise
+
+    async def _load_patiently(self, stub: Fields) -> Fields | None:
         deadline, image = time.monotonic() + self._wait_seconds, stub[IMAGE]
         with suppress(_Fenced):
             while True:

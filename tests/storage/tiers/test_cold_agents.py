@@ -9,7 +9,7 @@ from actors import User
 from actors.errors import StoredDataError, Unavailable
 from actors.ingress.admin.storage_health import check_object_store
 from actors.storage.changes import LARGE_PAGES
-from actors.storage.objects.store import ObjectStoreUnavailable
+from actors.storage.objects.store import ObjectMissing, ObjectStoreUnavailable
 from actors.storage.tiers import thaw
 from tests.storage.tiers.kit import Notebook, admin, app, having, keys_in_redis, object_keys
 from tests.support.waiting import eventually
@@ -154,6 +154,24 @@ async def test_a_return_that_is_cut_short_starts_over(roost, monkeypatch):
     assert await ADA.read() == having("one")
     assert blocks == 10
     assert await ADA.query("PRAGMA integrity_check") == [{"integrity_check": "ok"}]
+
+
+async def test_a_return_that_fails_leaves_only_the_stub_in_redis(roost, monkeypatch):
+    async def fail_late(verb, key):
+        if "pages" in await keys_in_redis(roost, "notebook/ada"):
+            raise ObjectMissing(key)
+
+    monkeypatch.setattr(thaw, "_BATCH_BYTES", 1)
+    await ADA.write("one")
+    await ADA.fill(3)
+    await roost.freeze(Notebook, "ada")
+    roost.objects.before = fail_late
+    with pytest.raises(StoredDataError):
+        await ADA.read()
+
+    assert await keys_in_redis(roost, "notebook/ada") == ["head"]
+    roost.objects.before = None
+    assert await ADA.read() == having("one")
 
 
 async def test_a_return_that_redis_has_forgotten_is_not_committed_to(roost, monkeypatch):
