@@ -45,6 +45,7 @@ _WALK_SECONDS = 6 * 3600
 _FOLD_BYTES = 256 * 1024 * 1024
 _MOST_LOG_BYTES = 4 * _FOLD_BYTES
 _FOLDS_AT_ONCE = 16
+_NO_ROOM = "its disk is nearly full, so changes are stored only every ten minutes"
 
 
 class Term:
@@ -237,15 +238,23 @@ class Archiver:
                 await asyncio.sleep(pause)
 
     async def _watch(self) -> None:
-        """End the term if the store has been swapped, or taken over by a restore."""
         while True:
             try:
-                await identity.check_identity(self._objects, await self._control.status())
-                await identity.show_alive(self._objects)
+                await self._check_store()
                 self._term.problems.pop("watch", None)
             except ObjectStoreUnavailable as error:
                 self._term.problems["watch"] = error.reason
             await asyncio.sleep(1 if self._term.problems else identity.ALIVE_SECONDS)
+
+    async def _check_store(self) -> None:
+        """End the term if the store has been swapped, or taken over by a restore."""
+        await identity.check_identity(self._objects, await self._control.status())
+        await identity.show_alive(self._objects)
+        if await self._objects.has_room_for(0):
+            self._term.problems.pop("room", None)
+        elif "room" not in self._term.problems:
+            _logger.warning("The object store is short of room: %s.", _NO_ROOM)
+            self._term.problems["room"] = _NO_ROOM
 
     async def _ship(self) -> int:
         if self._term.problems:  # A cut costs Redis work, so first see whether the store is back.
@@ -258,7 +267,9 @@ class Archiver:
     async def _ship_if_due(self) -> None:
         if self.spool.size > _MOST_LOG_BYTES:  # Changes wait in Redis until folding catches up.
             return
-        pause = _HURRIED_CUT_SECONDS if self.evictor.wants_cut else CUT_SECONDS - _TICK_SECONDS
+        # History must not fill a disk that Redis shares. Rare cuts still carry deletions through.
+        usual = FOLD_SECONDS if "room" in self._term.problems else CUT_SECONDS - _TICK_SECONDS
+        pause = _HURRIED_CUT_SECONDS if self.evictor.wants_cut else usual
         if not await self.answer_requests() and time.monotonic() >= self._cut_at + pause:
             await self._ship()
 

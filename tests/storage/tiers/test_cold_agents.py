@@ -7,10 +7,10 @@ import pytest
 
 from actors import User
 from actors.errors import StoredDataError, Unavailable
-from actors.ingress.admin.storage_health import check_object_store
+from actors.ingress.admin.storage_health import backlog_of, check_object_store
 from actors.storage.changes import LARGE_PAGES
 from actors.storage.objects.store import ObjectMissing, ObjectStoreUnavailable
-from actors.storage.tiers import thaw
+from actors.storage.tiers import archiver, thaw
 from tests.storage.tiers.kit import Notebook, admin, app, having, keys_in_redis, object_keys
 from tests.support.waiting import eventually
 
@@ -325,3 +325,23 @@ async def test_a_large_database_is_read_in_blocks_and_never_needs_to_be_in_redis
     assert sum(undo_sizes) < 1_000_000
     await ADA.end()
     assert await ADA.read() == having()
+
+
+async def test_history_slows_down_while_its_disk_is_nearly_full(roost, monkeypatch):
+    async def is_stored_in_time(text):
+        await ADA.write(text)
+        await roost.archiver._check_store()
+        await roost.archiver._term.report()
+        await roost.archiver._ship_if_due()
+        return (await backlog_of(roost.store)).agents == 0
+
+    async def has_no_room(size):
+        return False
+
+    monkeypatch.setattr(archiver, "CUT_SECONDS", 0)
+    assert await is_stored_in_time("one")
+    roost.objects.has_room_for = has_no_room
+    assert not await is_stored_in_time("two")
+    assert "disk is nearly full" in (await check_object_store(roost.store)).text
+    del roost.objects.has_room_for
+    assert await is_stored_in_time("three")
