@@ -6,6 +6,8 @@ Each is a file under `objects/`, and has an entry with its SHA-256.
 import hashlib
 from collections.abc import Iterable
 
+import msgspec
+
 from actors.errors import InvalidInput, StoredDataError
 from actors.storage.backup.files import OBJECTS, BackupEntry
 from actors.storage.head import BASE, IMAGE, parts_in
@@ -16,7 +18,7 @@ from actors.storage.tiers import log
 from actors.storage.tiers.checked import verify
 from actors.storage.tiers.concurrency import for_each
 from actors.storage.tiers.control import LogState
-from actors.storage.tiers.file_contents import FILES_PART
+from actors.storage.tiers.file_contents import FILES_PART, named_contents
 from actors.storage.tiers.image import AgentObjects, Fields, object_of_root
 
 
@@ -34,6 +36,7 @@ class ObjectSaver:
     async def save_agent(self, agent: str, head: Fields) -> None:
         """`head` need not have the agent's state."""
         objects, names, parts = AgentObjects(self._objects, agent), set[str](), parts_in(head)
+        contents: set[str] = set()
         try:
             base = head.get(BASE)
             if image := head.get(IMAGE, b"").decode():
@@ -46,7 +49,9 @@ class ObjectSaver:
                 base = None if base == root.head.get(BASE) else base
             if base:
                 names |= {base.decode(), *(await objects.root(base.decode())).object_names()}
-        except StoredDataError as error:
+            if image:
+                contents = await named_contents(objects, root)
+        except (StoredDataError, msgspec.DecodeError) as error:
             self.problems.append(f"{agent}: {error}")
         await self._save_checked(agent, [objects.prefix + name for name in sorted(names)])
         if FILES_PART in parts:
@@ -55,6 +60,10 @@ class ObjectSaver:
                     self.has_files = True
                     digest = await self._objects.copy_to(self._backup, each.key, OBJECTS + each.key)
                     self._add_entry(each.key, digest)
+                    contents.discard(each.key.removeprefix(files_prefix(agent)))
+        self.problems += (
+            f"{agent}: {ObjectMissing(files_prefix(agent) + name)}" for name in sorted(contents)
+        )
 
     async def save_log(self, last: LogState) -> None:
         keys = []

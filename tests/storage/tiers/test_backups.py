@@ -133,3 +133,14 @@ async def test_damage_is_named_when_saving_and_stops_a_restore(roost, two_server
     await roost.objects.put(root, secrets.token_bytes(100))
     [problem] = (await saved(roost, tmp_path / "second")).manifest.problems
     assert problem.startswith("notebook/bob: ") and "damaged" in problem
+
+
+async def test_a_file_whose_bytes_are_missing_is_named(roost, tmp_path):
+    await EVE.attach("a", "lost")
+    [lost] = await object_keys(roost, "notebook/eve")
+    await EVE.attach("b", "kept")
+    await roost.freeze(Notebook, "eve")
+    await roost.objects.delete([lost])
+
+    [problem] = (await saved(roost, tmp_path / "backup")).manifest.problems
+    assert problem == f"notebook/eve: The object {lost} is missing from the object store."
