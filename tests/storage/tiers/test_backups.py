@@ -85,7 +85,7 @@ async def test_a_restored_app_has_its_cold_agents_history_and_files(
 
 async def test_with_no_object_store_every_agent_is_loaded_into_redis(roost, two_servers, tmp_path):
     def export(store, agent):
-        with copy_out(store, agent, held=False) as file, zipfile.ZipFile(file) as archive:
+        with copy_out(store, agent, held=False).file as file, zipfile.ZipFile(file) as archive:
             return archive.read("database.sqlite"), archive.read("agent.json").partition(b'"has_')[
                 2
             ]
