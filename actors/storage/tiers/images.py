@@ -61,6 +61,11 @@ class Images:
         """The agents that have lost changes, and whose whole copy has not been folded yet."""
         self._last_written = 0
 
+    @property
+    def stored_at(self) -> float:
+        """After `update`, an image has every change that was made before this time."""
+        return self._shipper.stored_at
+
     def lock(self, agent: str) -> asyncio.Lock:
         return self._locks.setdefault(agent, asyncio.Lock())
 

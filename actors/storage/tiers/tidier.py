@@ -61,6 +61,8 @@ class Tidier:
         self._images = images
         self._residence = images.residence
         self._now = now
+        self._doubted: dict[str, tuple[float, set[ObjectInfo]]] = {}
+        """For an agent that had marks, when that was, and the old uploads that seemed unnamed."""
 
     async def tidy_due(self) -> bool:
         """Do one batch. Say whether there may be more to do at once."""
@@ -184,6 +186,7 @@ class Tidier:
     async def _delete_uploads(self, agent: str, uploads: list[ObjectInfo]) -> float:
         """Others write these, and then commit their names. So only old ones can be garbage."""
         began = self._now()
+        doubted_at, doubted = self._doubted.pop(agent, (NEVER, set()))
         unnamed = await self._unnamed(agent, uploads)
         old = [each for each in unnamed if each.modified + STAGED_SECONDS <= began]
         again = min((each.modified + STAGED_SECONDS for each in {*unnamed} - {*old}), default=NEVER)
@@ -191,7 +194,11 @@ class Tidier:
             return again
         # With no marks now, the image has every name that was committed once it has been folded.
         if await self._residence.has_marks(agent, FILES_PART):
-            return began + GRACE_SECONDS
+            # A busy agent always has some. A cut since the last look has stored those of then.
+            self._doubted[agent], again = (began, {*old}), min(again, began + GRACE_SECONDS)
+            if self._images.stored_at <= doubted_at or await self._residence.has_marks(agent):
+                return again
+            old = [each for each in old if each in doubted]
         await self._images.update(agent)
         if garbage := await self._unnamed(agent, old):
             await self._objects.delete([each.key for each in garbage])

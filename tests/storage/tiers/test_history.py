@@ -492,3 +492,18 @@ async def test_a_file_content_stays_while_anything_names_it(start):
     assert await contents() == [b"new", b"not yet in the log"]
     await ADA.end()
     assert await contents() == []
+
+
+async def test_the_garbage_of_an_agent_that_never_stops_storing_files_is_collected(start):
+    roost = await start(now=datetime.now(UTC))
+    with pytest.raises(UserError):
+        await ADA.attach("a", "garbage", fails=True)
+    await roost.tidy()
+    for text in "012":
+        await roost.cut()
+        await ADA.attach(text, text)
+        roost.pass_time(2 * HOUR)
+        await roost.archiver.tidier.tidy_due()
+
+    stored = await all_objects(roost.objects, files_prefix("notebook/ada"))
+    assert sorted(stored.values()) == [b"0", b"1", b"2"]
