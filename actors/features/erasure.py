@@ -9,7 +9,7 @@ from actors.agent.definition.agent_definition import BUILT_IN
 from actors.agent.definition.registry import AppRegistry
 from actors.agent.turns.turn import current_turn
 from actors.errors import InvalidInput
-from actors.protocol.agent_ids import lineage
+from actors.protocol.agent_ids import lineage, owner_of
 from actors.security.hashing import full_hash, short_hash
 from actors.security.secrets import Vault
 from actors.storage.erasures import Erasure, Erasures
@@ -59,7 +59,8 @@ def describe(app: AppRegistry, user: str, kinds: Iterable[str], others: Sequence
         raise InvalidInput(f"A user's id must be text that is not empty, not {user!r}.")
     if isinstance(others, str):
         raise InvalidInput(f'agents= takes a list of ids, such as ["{others}"].')
-    agents = [f"{kind}/{user}" for kind in kinds]
+    # An id that is spelled like the name of a child would name a child of someone else's.
+    agents = [id for kind in kinds if owner_of(id := f"{kind}/{user}") is None]
     agents += (app.checked_id(_not_built_in(id)) for id in others)
     agents.append(f"{_GRANTS_KIND}/{short_hash(user)}")
     return Erasure(full_hash(user), sorted(set(map(full_hash, agents))), time.time())

@@ -13,6 +13,7 @@ from actors.agent.messaging.references import id_of
 from actors.client.transport import SocketClosed
 from actors.errors import InvalidInput
 from actors.features.approvals import ApprovalIndex
+from actors.features.erasure import describe
 from actors.features.mcp_server.grants import Grant, Grants
 from actors.features.workflows.index import RunIndex, list_runs
 from actors.security.hashing import full_hash, short_hash
@@ -205,3 +206,11 @@ async def test_their_mcp_servers_and_grants_go(per):
 
         assert list(map(len, made)) == [2, 4]
         assert await agents(roost) == made[0]
+
+
+async def test_an_id_that_is_spelled_like_a_child_erases_nobody_elses(roost):
+    child = next(agent for agent in await agents(roost) if f"@sub/diary/{BOB}/" in agent)
+    kind, _, name = child.partition("/")
+
+    assert full_hash(child) not in describe(app, name, [kind], ()).agents
+    assert full_hash(f"{kind}/{BOB}") in describe(app, BOB, [kind], ()).agents
