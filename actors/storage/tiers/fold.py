@@ -84,10 +84,14 @@ async def _fold_moment(
 
     kept: dict[str, set[str]] = {part: set() for part in replaced & editor.parts}
     staged_pages = 0
-    if BASE in head and head[BASE] != before.get(BASE):
-        staged_pages = await _take_staged_pages(objects, editor, moment, head[BASE].decode())
-    elif PARTIAL in in_redis and PAGES not in editor.parts:
-        raise StoredDataError(f"The image that has the database of {objects.agent} is missing.")
+    if PARTIAL in in_redis:
+        if BASE in head and head[BASE] != before.get(BASE):
+            staged_pages = await _take_staged_pages(objects, editor, moment, head[BASE].decode())
+        elif PAGES not in editor.parts:
+            raise StoredDataError(f"The image that has the database of {objects.agent} is missing.")
+        else:
+            # After a crash, the mark of a replacement is stored twice. The image has the only copy.
+            kept.pop(PAGES, None)
 
     async def write(change: Change) -> None:
         for each in change.parts:

@@ -1,17 +1,18 @@
 import shutil
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from actors import User
 from actors.errors import InvalidInput, SetupError, StoredDataError, UserError
-from actors.ingress.admin.agents.staging import Staging
+from actors.ingress.admin.agents import staging
 from actors.storage.changes import HEAD, NEVER, Changes
 from actors.storage.objects.layout import files_prefix
 from actors.storage.objects.store import ObjectStoreUnavailable
 from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.store import Commit, StoreUnavailable
 from actors.storage.tiers import identity
+from actors.storage.tiers.cuts import Cut
 from actors.storage.tiers.identity import open_tiers
 from actors.storage.tiers.past import moment_of
 from actors.storage.tiers.restore import AppRestore
@@ -191,8 +192,8 @@ async def test_a_restore_that_is_under_way_does_not_undo_a_destroy(
             await ADA.write("new")
         await add_pages(*arguments)
 
-    add_pages = Staging.add_pages
-    monkeypatch.setattr(Staging, "add_pages", destroy_first)
+    add_pages = staging.Staging.add_pages
+    monkeypatch.setattr(staging.Staging, "add_pages", destroy_first)
     [then] = await written(roost, "private")
 
     assert (await roost.restore_agent("notebook/ada", then)).status_code == 404
@@ -507,3 +508,40 @@ async def test_the_garbage_of_an_agent_that_never_stops_storing_files_is_collect
 
     stored = await all_objects(roost.objects, files_prefix("notebook/ada"))
     assert sorted(stored.values()) == [b"0", b"1", b"2"]
+
+
+@pytest.fixture
+async def restored_as_large(start, monkeypatch):
+    """Ada's database has just been replaced by one that is staged in the object store."""
+    monkeypatch.setattr(staging, "LARGE_PAGES", 0)
+    roost = await start(now=datetime.now(UTC) - timedelta(minutes=1))
+    [then, _] = await written(roost, "one", "two")
+    assert (await roost.restore_agent("notebook/ada", then)).is_success
+    return roost
+
+
+async def test_a_staged_database_survives_being_stored_twice(restored_as_large, monkeypatch):
+    async def die_before_clearing_the_marks(*_):
+        monkeypatch.undo()
+        raise StoreUnavailable("killed")
+
+    roost = restored_as_large
+    monkeypatch.setattr(Cut, "clear_marks", die_before_clearing_the_marks)
+    with pytest.raises(StoreUnavailable):
+        await roost.cut()
+    await roost.start_archiver()
+    await roost.tidy()
+    await roost.restart()
+
+    assert await ADA.read() == having("one")
+
+
+async def test_an_agent_whose_database_was_once_staged_can_be_stored_again(restored_as_large):
+    roost = restored_as_large
+    await roost.freeze(Notebook, "ada")
+    await ADA.write("all in Redis")
+    await roost.objects.delete(await object_keys(roost, "notebook/ada"))
+    await roost.tidy()
+    await roost.freeze(Notebook, "ada")
+
+    assert await ADA.read() == having("one", "all in Redis")
