@@ -12,7 +12,7 @@ from inference.gateway.keys import ApiKeys
 from inference.gateway.log import CallLog, LogFilter
 from inference.gateway.periods import Period, Step
 from inference.gateway.redis_pool import REDIS_ERRORS
-from inference.gateway.totals import Dimension
+from inference.gateway.totals import Dimension, TooManyRows
 from inference.protocol import Json
 from inference.settings import InferenceSettings
 
@@ -73,7 +73,10 @@ def admin_router(settings: InferenceSettings, keys: ApiKeys, log: CallLog) -> AP
         if not period.since:
             period = replace(period, since=period.start_of_last(days, step))
         await log.flush()
-        return msgspec.to_builtins(await log.totals.read(by, period, step))
+        try:
+            return msgspec.to_builtins(await log.totals.read(by, period, step))
+        except TooManyRows as error:
+            raise HTTPException(422, str(error)) from None
 
     @router.get("/keys")
     async def list_keys() -> Any:

@@ -32,17 +32,27 @@ WAITING_RECORDS = 10_000
 PAGE_RECORDS = 200
 CLOCK_SKEW_SECONDS = 900
 
-# KEYS: the number of this writer's last batch, the log, and then the hashes to add to.
-# ARGV: the batch's number, how many entries to keep, the oldest id to keep, the expiry time and
-# increments of each hash as JSON, and then the records.
+# KEYS: the number of this writer's last batch, the log, the metrics, and then the hashes of totals.
+# ARGV: the batch's number, how many entries to keep, the oldest id to keep, the metrics' increments
+# as JSON, the expiry time and increments of each hash of totals as JSON, and then the records.
 WRITE = """#!lua
 if redis.call('SET', KEYS[1], ARGV[1], 'EX', 86400, 'GET') == ARGV[1] then return end
-for i = 5, #ARGV do redis.call('XADD', KEYS[2], '*', 'record', ARGV[i]) end
+for i = 6, #ARGV do redis.call('XADD', KEYS[2], '*', 'record', ARGV[i]) end
 redis.call('XTRIM', KEYS[2], 'MAXLEN', ARGV[2])
 redis.call('XTRIM', KEYS[2], 'MINID', ARGV[3])
-for i, hash in ipairs(cjson.decode(ARGV[4])) do
-  for field, amount in pairs(hash[2]) do redis.call('HINCRBYFLOAT', KEYS[i + 2], field, amount) end
-  if hash[1] > 0 then redis.call('EXPIREAT', KEYS[i + 2], hash[1]) end
+for field, amount in pairs(cjson.decode(ARGV[4])) do
+  redis.call('HINCRBYFLOAT', KEYS[3], field, amount)
+end
+for i, hash in ipairs(cjson.decode(ARGV[5])) do
+  local key = KEYS[i + 3]
+  for field, amounts in pairs(hash[2]) do
+    local stored = string.gmatch(redis.call('HGET', key, field) or '', '%S+')
+    for j, amount in ipairs(amounts) do
+      amounts[j] = string.format('%.15g', (stored() or 0) + amount)
+    end
+    redis.call('HSET', key, field, table.concat(amounts, ' '))
+  end
+  redis.call('EXPIREAT', key, hash[1])
 end
 """
 
@@ -165,15 +175,15 @@ class CallLog:
 
     async def _write_batch(self) -> None:
         sums, expiries = self.totals.increments(self._batch)
-        sums[self._metrics] = metrics.increments(self._batch)
-        # Amounts travel as text, because Lua would round them.
-        hashes = [
-            (expiries.get(key, 0), {field: repr(amount) for field, amount in fields.items()})
-            for key, fields in sums.items()
-        ]
+        hashes = [(expiries[key], fields) for key, fields in sums.items()]
+        # These travel as text, because Lua would round a number that it passes to a command.
+        counters = {field: repr(n) for field, n in metrics.increments(self._batch).items()}
         encode = msgspec.json.encode
-        head = [self._batch_number, self._settings.log_entries, self._oldest(), encode(hashes)]
-        await self._write([self._writer, self._stream, *sums], [*head, *map(encode, self._batch)])
+        head = [self._batch_number, self._settings.log_entries, self._oldest()]
+        await self._write(
+            [self._writer, self._stream, self._metrics, *sums],
+            [*head, *map(encode, [counters, hashes, *self._batch])],
+        )
 
     async def _trim(self) -> None:
         await self._redis.client.xtrim(self._stream, minid=self._oldest(), approximate=False)

@@ -2,6 +2,9 @@
 
 Each call is added to a bucket for its day in UTC, one for its hour and one for its quarter of an
 hour. A period is read from the longest buckets that fit into it.
+
+A bucket is a Redis hash for each dimension. Its field `all:NAME` holds every measure of that name,
+separated by spaces. A field for each measure would take several times the memory.
 """
 
 import time
@@ -9,6 +12,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 from dataclasses import replace
+from operator import add
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -19,10 +23,16 @@ from inference.gateway.redis_pool import GatewayRedis
 from inference.protocol import AGENTS
 
 Dimension = Literal["model", "key", "user", "agent"]
-Sums = dict[str, dict[str, float]]
-"""What to add to each field of each Redis hash."""
+Sums = dict[str, dict[str, list[float]]]
+"""What to add to the measures in each field of each Redis hash."""
 
 QUARTER_DAYS = 7
+MOST_ROWS = 100_000
+_MEASURES = (
+    *("requests", "input_tokens", "output_tokens", "dollars", "seconds"),
+    *("errors", "cached", "failed_attempts"),
+)
+"""The stored order, so a new measure goes at the end."""
 _BUCKETS = {DAY: "day", HOUR: "hour", QUARTER: "quarter"}
 _FINER = {DAY: HOUR, HOUR: QUARTER}
 _HASHES_AT_ONCE = 100
@@ -49,6 +59,10 @@ class Total(Struct):
     """Whether an end of its step was moved to a whole hour or day, for lack of finer sums."""
 
 
+class TooManyRows(ValueError):
+    pass
+
+
 _KEYS_USERS = "key-user"
 """The users that keys name have hashes of their own, since any text can be an app's user id."""
 
@@ -72,16 +86,17 @@ class Totals:
         groups: dict[tuple[int, _Names], list[CallRecord]] = defaultdict(list)
         for record in records:
             groups[int(record.time) // QUARTER * QUARTER, _names(record)].append(record)
-        sums: Sums = defaultdict(lambda: defaultdict(float))
+        sums: Sums = defaultdict(dict)
         expiries = {}
         for (quarter, names), group in groups.items():
             fields = list(_fields(names, group))
             for length, days in self._days.items():
                 bucket = _Bucket(quarter // length * length, length)
-                for dimension, field, amount in fields:
+                for dimension, field, amounts in fields:
                     key = self._key(dimension, bucket)
                     expiries[key] = (quarter // DAY + 1 + days) * DAY
-                    sums[key][field] += amount
+                    before = sums[key].get(field)
+                    sums[key][field] = list(map(add, before, amounts)) if before else amounts
         return sums, expiries
 
     async def read(self, by: Dimension, period: Period, step: Step) -> list[Total]:
@@ -94,15 +109,19 @@ class Totals:
         for dimension in (by, _KEYS_USERS) if by == "user" else (by,):
             async for bucket, fields in self._hashes(dimension, list(buckets)):
                 start = buckets[bucket]
-                for field, value in fields.items():
-                    measure, _, name = field.decode().partition(":")
+                for name, measure, value in _measures(fields):
                     key, name = name.split(":", 1) if dimension == _KEYS_USERS else ("", name)
                     if (total := totals.get(place := (start, name, key))) is None:
                         total = Total(start, name, key=key or None, rounded=start in rounded)
                         totals[place] = total
-                    amount = getattr(total, measure) + float(value)
+                    amount = getattr(total, measure) + value
                     is_count = measure not in ("dollars", "seconds")
                     setattr(total, measure, int(amount) if is_count else round(amount, 9))
+                if step != "all" and len(totals) > MOST_ROWS:
+                    raise TooManyRows(
+                        f"These totals would have more than {MOST_ROWS:,} rows. "
+                        "Choose a shorter period or a longer step."
+                    )
         return [totals[place] for place in sorted(totals)]
 
     async def _cover(self, edges: list[int]) -> tuple[dict[_Bucket, int], set[int]]:
@@ -128,7 +147,7 @@ class Totals:
         """Return the parts of a bucket that have calls, or None if some are no longer kept."""
         # The whole is read first, so a call that is added meanwhile cannot look like a lost part.
         counts = {
-            each: sum(float(n) for field, n in fields.items() if field.startswith(b"requests:"))
+            each: sum(n for _, measure, n in _measures(fields) if measure == "requests")
             async for each, fields in self._hashes("key", [bucket, *bucket.parts()])
         }
         whole = counts.pop(bucket)
@@ -165,19 +184,31 @@ def _names(record: CallRecord) -> _Names:
     return ("model", record.answered_by or record.model), ("key", record.key), user, ("agent", kind)
 
 
-def _fields(names: _Names, records: list[CallRecord]) -> Iterator[tuple[str, str, float]]:
-    """Each dimension and field that these calls add to, with the amount."""
+def _measures(fields: dict[bytes, bytes]) -> Iterator[tuple[str, str, float]]:
+    """Each name and measure in a hash, with its amount."""
+    for field, value in fields.items():
+        held, _, name = field.decode().partition(":")
+        measures = _MEASURES if held == "all" else (held,)  # Release 0.1 had a field for each.
+        for measure, amount in zip(measures, value.split(), strict=False):
+            if amount != b"0":
+                yield name, measure, float(amount)
+
+
+def _fields(names: _Names, records: list[CallRecord]) -> Iterator[tuple[str, str, list[float]]]:
+    """Each dimension and field that these calls add to, with the amounts."""
     amounts = {
         "requests": len(records),
         "errors": sum(each.outcome in ("error", "refused") for each in records),
         "cached": sum(each.outcome == "cached" for each in records),
         "input_tokens": sum(each.input_tokens for each in records),
         "output_tokens": sum(each.output_tokens for each in records),
-        "dollars": sum(each.dollars or 0 for each in records),
-        "seconds": sum(each.seconds for each in records),
+        "dollars": round(sum(each.dollars or 0 for each in records), 12),
+        "seconds": round(sum(each.seconds for each in records), 6),
     }
     failed = [a.model for each in records for a in each.attempts if a.outcome == "error"]
+    row = [amounts.get(measure, 0) for measure in _MEASURES]
+    failure = [float(measure == "failed_attempts") for measure in _MEASURES]
     for dimension, name in names:
-        yield from ((dimension, f"{measure}:{name}", n) for measure, n in amounts.items() if n)
+        yield dimension, f"all:{name}", row
         for model in failed:  # It counts against the model that failed, whichever one answered.
-            yield dimension, f"failed_attempts:{model if dimension == 'model' else name}", 1
+            yield dimension, f"all:{model if dimension == 'model' else name}", failure

@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
+from inference.gateway import totals as totals_module
 from inference.gateway.log import CallLog
 from inference.gateway.periods import DAY, Period
 from inference.gateway.records import CallRecord, ModelAttempt
@@ -86,6 +87,30 @@ async def test_a_model_that_is_down_has_failed_attempts_though_its_fallback_answ
         ("default", 1, 0),
         ("spare", 0, 1),
     ]
+
+
+async def test_a_user_takes_one_field_which_adds_to_the_sums_of_release_0_1(gateway):
+    day = int(now := time.time()) // DAY * DAY
+    client, key = gateway.redis.client, f"{gateway.redis.prefix}totals:user:day:{day}"
+    await client.hset(key, mapping={"requests:a:b": 2, "dollars:a:b": 0.1})
+    for _ in range(3):
+        await gateway.add([call(now, "a:b", outcome="ok", input_tokens=10**12 + 1, seconds=0.1)])
+
+    (total,) = await gateway.admin("totals", by="user")
+
+    measures = ("name", "requests", "input_tokens", "dollars", "seconds")
+    assert [total[each] for each in measures] == ["a:b", 5, 3 * 10**12 + 3, 3.1, 0.3]
+    assert await client.hlen(key) == 3
+
+
+async def test_too_many_rows_are_refused_unless_each_name_has_only_one(gateway, monkeypatch):
+    monkeypatch.setattr(totals_module, "MOST_ROWS", 2)
+    await gateway.add([call(time.time(), user) for user in "abc"])
+
+    answer = await gateway.http.get("/_roost/api/gateway/totals?by=user&step=hour")
+
+    assert (answer.status_code, "more than 2 rows" in answer.text) == (422, True)
+    assert len(await gateway.admin("totals", by="user", step="all")) == 3
 
 
 async def test_the_cli_lists_more_than_one_page(gateway):
