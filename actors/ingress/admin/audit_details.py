@@ -8,11 +8,12 @@ from actors.ingress.auth.audit import action_of
 from actors.ingress.auth.request_context import access_control_of
 
 # A quoted name is matched too, so that a quote inside it does not look like the start of a text.
+# SQLite also takes text in double quotes, so only a table's name is kept in those.
 _SQL_PIECES = re.compile(
-    r"""(?P<name>"[^"]*"?|`[^`]*`?|\[[^\]]*\]?)
-      | (?P<value>(?:'[^']*'?)+|\b\d[\w.]*)
+    r"""(?P<name>\b(?:from|into|join|table|update)\s+"[^"]*"|`[^`]*`?|\[[^\]]*\]?)
+      | (?P<value>(?:'[^']*'?)+|(?:"[^"]*"?)+|\b\d[\w.]*)
       | (?:\s|--[^\n]*|/\*.*?(?:\*/|\Z))+""",
-    re.VERBOSE | re.DOTALL,
+    re.VERBOSE | re.DOTALL | re.IGNORECASE,
 )
 
 

@@ -41,7 +41,8 @@ async def test_approvals_are_paged_found_by_run_and_named_in_the_audit_log():
     ("query", "shape"),
     [
         ("DELETE FROM t2\n WHERE a = 'it''s' OR b = 1.5", "DELETE FROM t2 WHERE a = ? OR b = ?"),
-        ("/* it's */ SELECT \"o'clock\", '--' -- private", 'SELECT "o\'clock", ?'),
+        ("/* it's */ SELECT `o'clock`, '--' -- private", "SELECT `o'clock`, ?"),
+        ('update "o\'k" SET password = "hunter""2"', 'update "o\'k" SET password = ?'),
         ("SELECT 'never closed", "SELECT ?"),
     ],
 )
