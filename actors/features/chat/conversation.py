@@ -112,8 +112,9 @@ class Conversation:
         prompts = (each["id"] for each in self.history.newest_first() if each["role"] == "user")
         old["metadata"][RETRIED_BY] = request.reply_id
         self.history.put(old)
-        prompt_id = None if "follows" in old["metadata"] else next(prompts, None)
-        self.submit(replace(request, prompt_id=prompt_id))
+        follows = old["metadata"].get("follows")
+        prompt_id = None if follows else next(prompts, None)
+        self.submit(replace(request, prompt_id=prompt_id, follows=follows))
         return True
 
     def answer(self, call_id: str, answer: dict[str, Any], resume: bool) -> None:
@@ -210,6 +211,8 @@ class Conversation:
         if failure:
             error = failure.message or "The reply failed."
             message["metadata"] |= {"error": error, "errorCode": failure.code}
+        if request.follows:  # A retry needs it, even if the reply ended before it asked the model.
+            message["metadata"]["follows"] = request.follows
         # An `on_chat` that adds nothing has chosen to stay silent.
         is_kept = stream.has_message or outcome != "completed"
         if is_kept:

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from actors import Reply, User
 from actors.errors import CallFailed, NotFound
 from actors.testing import Call, Failure, Pause
 from tests.features.chat.looking import (
@@ -75,6 +76,42 @@ async def test_a_retry_repeats_no_tool_and_deletes_nothing(roost, open_chat):
     assert await Shop.named("default").ask("Refund 5.", id=chat.messages[0]["id"]) == "Refunded."
     await chat.send("Thanks.")
     assert told(roost)[3:] == [("assistant", "Reminder: tea\n\nRefunded."), ("user", "Thanks.")]
+
+
+@pytest.mark.parametrize("asks_model", [True, False], ids=["in the model", "before the model"])
+async def test_each_retry_of_news_about_a_late_approval_is_about_that(
+    app, roost, open_chat, monkeypatch, asks_model
+):
+    roost.model.will(Call("refund", {"amount": 500})).will("Hello to you.")
+    chat = await open_chat(user=User("ada"))
+    await chat.send("Refund 500.")
+    await chat.send("Hello.")
+    prompts = []
+
+    async def generate(reply):
+        prompts.append(reply.prompt)
+        # The first call only runs the tool that was approved.
+        if len(prompts) in (2, 3) and not asks_model:
+            raise RuntimeError("The database is down.")
+        await real_generate(reply)
+
+    real_generate = Reply.generate
+    monkeypatch.setattr(Reply, "generate", generate)
+    for _ in range(2 * asks_model):
+        roost.model.will(Failure(400))
+    roost.model.will("It is refunded.")
+    await roost.settle()
+    (approval,) = await app.approvals.all()
+    await app.approvals.approve(approval.id, by=User("mia", roles={"manager"}))
+    await chat.wait_for(lambda: "error" in chat.messages[-1].get("metadata", {}))
+
+    await fail(chat.retry())
+    await chat.retry()
+
+    assert [prompt for prompt in prompts if prompt] == []
+    assert told(roost)[-1][1].count("refund: Refunded 500.") == 1
+    assert "".join(str(text) for _, text in told(roost)).count("Calls that waited") == 1
+    assert len(EFFECTS) == 1
 
 
 @pytest.mark.parametrize("before", [[], [Call("lookup", {"order": 1})]], ids=["alone", "tool"])

@@ -58,12 +58,15 @@ class Rendering:
     def model_messages(self, unanswered: Sequence[str] = ()) -> list[ModelMessage]:
         """The calls with the ids in `unanswered` get no result, for pydantic-ai to run them."""
         rendered: list[ModelMessage] = []
+        last_note = None
         for message in self._messages:
             if message["role"] == "user":
                 rendered.append(ModelRequest([UserPromptPart(self._content(message))]))
                 continue
-            if note := message.get("metadata", {}).get("lateResults"):
+            note = message.get("metadata", {}).get("lateResults")
+            if note and note != last_note:  # Each try of a reply has the same note.
                 rendered.append(ModelRequest([UserPromptPart(self._fit(str(note)))]))
+            last_note = (note or last_note) if _retried_by(message) else None
             states = message.get("metadata", {}).get(STATES, {})
             files = _result_files(message)
             for number, step in enumerate(_steps(message)):
