@@ -158,7 +158,7 @@ def test_one_trace_leads_from_a_message_to_its_workflow(console, api, collector,
     expect(page.get_by_role("row").last.get_by_role("cell").nth(3)).to_have_text("10")
     review(page, "console-traces")
     follow(page, "invoke_agent helper")
-    page.get_by_text("chat", exact=True).click()
+    page.locator("summary").get_by_text("chat", exact=True).click()
     review(page, "console-trace")
     exported = json.loads(downloaded(page, page.get_by_role("link", name="Export as OTLP")))
     follow(page, "call_")
