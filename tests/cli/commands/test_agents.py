@@ -70,19 +70,19 @@ async def test_an_agent_is_restored_from_its_history_as_the_manual_says(server, 
         return json.loads(shown)["state"]["count"]
 
     for _ in range(2):
-        call(server, "ledger/room-1", "add")
-        listed = await command("agents", "history", "ledger/room-1")
+        call(server, "ledger/past-1", "add")
+        listed = await command("agents", "history", "ledger/past-1")
     latest, first = listed.splitlines()
     assert "state" in latest and first.endswith("(the earliest that is kept)")
 
-    said = await command("agents", "restore", "ledger/room-1", "--at", first.split()[0])
-    assert await count("room-1") == 1
-    await command("agents", "restore", "ledger/room-1", "--at", re.search(r"to (\S+)\.$", said)[1])
+    said = await command("agents", "restore", "ledger/past-1", "--at", first.split()[0])
+    assert await count("past-1") == 1
+    await command("agents", "restore", "ledger/past-1", "--at", re.search(r"to (\S+)\.$", said)[1])
     for line in examples("history.md", "sh")[0].splitlines():
-        await command(*line.replace("counter/", "ledger/").split()[1:])
-    assert await count("room-1") == await count("room-1-copy") == 2
+        await command(*line.replace("counter/", "ledger/").replace("room-1", "past-1").split()[1:])
+    assert await count("past-1") == await count("past-1-copy") == 2
     assert "begins at" in await command(
-        "agents", "restore", "ledger/room-1", "--at", "1h ago", status=1
+        "agents", "restore", "ledger/past-1", "--at", "1h ago", status=1
     )
 
 

@@ -193,6 +193,7 @@ async def test_a_stop_reaches_the_tool_of_a_sub_agent(roost, working):
     chat = await working("hold", Manager)
     await chat.stop()
     await eventually(lambda: EFFECTS, ["began", "cancelled"], seconds=20)
+    await roost.settle()
     assert await Worker.named("default").summary() == (0, ["stopped"])
 
 

@@ -79,7 +79,6 @@ async def test_work_that_runs_is_not_overdue_but_work_that_waits_is(monkeypatch)
         await Slow.named("holds").begin("hold")
         await Slow.named("waits").begin("wait", "wait")
         await Slow.named("behind").begin("hold", "hold")
-        await roost.settle(0.05)
         roost.clock.set(roost.clock.now() + 90)
         monkeypatch.setattr(health, "time", SimpleNamespace(time=roost.clock.now))
 
