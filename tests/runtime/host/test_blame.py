@@ -7,7 +7,7 @@ import pytest
 from actors import Agent, App, Retry
 from actors.agent.dispatch import crash_guard
 from actors.errors import CallFailed
-from actors.storage.store import ISOLATED
+from actors.storage.head import ISOLATED
 from actors.testing import Sandbox
 from tests.support.waiting import eventually
 
