@@ -4,6 +4,7 @@ import pytest
 
 from actors.agent.messaging.references import id_of
 from actors.storage.head import COLD
+from actors.storage.objects.layout import agent_prefix
 from tests.features.chat.looking import texts
 from tests.features.threads.assistant.app import Assistant, ada, app, thread
 from tests.support.tiers import TieredSandbox, all_objects
@@ -88,6 +89,16 @@ async def test_destroying_a_cold_owner_deletes_its_cold_children_and_their_histo
 
     stored = await all_objects(roost.objects)
     assert not [key for key, data in stored.items() if b"Walrus" in data or "/undo-" in key]
+
+
+async def test_destroying_a_damaged_owner_destroys_its_children(roost):
+    await new_thread("Zoo", "Walrus.")
+    await freeze_all(roost)
+    await roost.objects.delete_prefix(agent_prefix("home/ada"))
+
+    (await roost.http.delete("/_roost/api/agent", params={"id": "home/ada"})).raise_for_status()
+
+    await eventually(lambda: agents(roost), [], seconds=20)
 
 
 async def test_a_restored_owner_lists_the_threads_that_it_has_now(roost):

@@ -27,7 +27,7 @@ from actors.ingress.admin.agents.views import AgentDetail, AgentSummary, HostLoc
 from actors.ingress.admin.audit_details import describe_sql, record_change
 from actors.ingress.paths import API
 from actors.protocol import messages
-from actors.protocol.agent_ids import root_name
+from actors.protocol.agent_ids import child_id, owner_of, root_name
 from actors.protocol.error_mapping import from_failure
 from actors.runtime.host.stacks import Activity
 from actors.runtime.routing.router import Router
@@ -112,10 +112,20 @@ def agent_routes(
         try:
             await ask(agent, command)
         except StoredDataError:
+            if store.cold and isinstance(command.action, messages.Destroy):
+                await destroy_children(agent)  # Its own record of them is lost.
             if not (store.cold and await store.cold.discard(agent)):
                 raise
             if isinstance(command.action, messages.Replace):
                 await ask(agent, command)
+
+    async def destroy_children(owner: str) -> None:
+        for kind in app.classes:
+            after, prefix = "", child_id(owner, kind, "")
+            while page := await store.agents(prefix=prefix, after=after, limit=_NAMES_PER_SCAN):
+                for child in (each for each in page if owner_of(each) == owner):
+                    await delete_data(child, messages.Inspect(messages.Destroy()))
+                after = page[-1]
 
     async def put_in_place(agent: str, staged: messages.Replace) -> None:
         # A restore is to be undone, so it never discards.
