@@ -1,7 +1,7 @@
 """`python -m benchmarks.console`: how long the console's pages take to open, on a large app.
 
 One agent is made by a call, and 5,000 records over 30 days are written by the gateway's own log.
-The rest are copies made in Redis. The charts show hourly totals, so more calls would not slow them.
+The rest are copies made in Redis. The charts show totals, so more calls would not slow them.
 """
 
 import random

@@ -81,7 +81,11 @@ def test_todays_spend_agrees_on_screen_in_the_csv_and_in_the_cli(server, api, co
     )
     assert sum(float(row["dollars"]) for row in requests) == 13.75
 
+    page.get_by_label("Model", exact=True).select_option("down")
+    expect(rows_of(page, "Spend by model")).to_have_text([re.compile(r"^down\$0\.00")])
     tab(page, "By user")
+    sees(page, "count all models, and not only down")
+    page.get_by_label("Model", exact=True).select_option("All models")
     page.reload()
     expect(rows_of(page, "Spend by user")).to_contain_text(["$13.00", "$0.75"])
     review(page, "console-spend")

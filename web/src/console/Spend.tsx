@@ -79,7 +79,7 @@ export function Spend({ period }: { period: Period }) {
   const tabs = DIMENSIONS.map((by) => [
     `By ${by}`,
     <Live<Total[]>
-      key={JSON.stringify(period.query)}
+      key={JSON.stringify([period.query, query.model])}
       milliseconds={period.milliseconds}
       url={api("gateway/totals", { ...period.query, by, step: "all" })}
     >
@@ -98,7 +98,11 @@ export function Spend({ period }: { period: Period }) {
 
 function Breakdown({ by, totals, days }: { by: string; totals: Total[]; days: string }) {
   const { query } = usePlace();
-  const rows = totals.toSorted((a, b) => b.dollars - a.dollars || b.requests - a.requests);
+  // The sums by user, agent and key are not kept for each model.
+  const ignoresModel = Boolean(query.model) && by !== "model";
+  const rows = totals
+    .filter(({ name }) => !query.model || ignoresModel || name === query.model)
+    .sort((a, b) => b.dollars - a.dollars || b.requests - a.requests);
   const { offset, controls } = useOffset(rows.length, PAGE_ROWS);
   const keyed = by === "user" ? (["key"] as const) : [];
   const exported = [...keyed, ...COUNTED, "dollars", "seconds"] as const;
@@ -128,6 +132,11 @@ function Breakdown({ by, totals, days }: { by: string; totals: Total[]; days: st
   );
   return (
     <Card title={`Spend by ${by}`} actions={actions} flush>
+      {ignoresModel && (
+        <p className="notice warn">
+          This table and its export count all models, and not only {query.model}.
+        </p>
+      )}
       {rows.some(({ rounded }) => rounded) && (
         <p className="notice warn">
           Some of these calls are kept only by the hour or the day, so the period was rounded.
