@@ -78,9 +78,11 @@ def projects(python, tmp_path_factory):
 @pytest.fixture(scope="module")
 def serve(projects, python, model):
     def serve(template, *args):
-        with (projects[template] / "roost.toml").open("a") as settings:
-            settings.write(model.settings())
         folder = projects[template]
+        with (folder / "roost.toml").open("a+") as settings:
+            settings.seek(0)
+            if model.settings() not in settings.read():
+                settings.write(model.settings())
         return DevServer(folder, folder / ".roost", args=args, python=python, cwd=folder)
 
     return serve
@@ -219,6 +221,9 @@ def test_a_ticket_goes_from_the_customer_to_the_manager(serve, projects, visit, 
         sees(page, "What can we do for you?")
         return page
 
+    def decisions(page):
+        return page.get_by_role("button", name=re.compile("^(Approve|Deny)$"))
+
     with serve("support", "--sign-in") as server:
         customer, manager = sign_in(server.url, "ALICE_KEY"), sign_in(server.url, "MIA_KEY")
         follow(manager, "Manager")
@@ -227,9 +232,11 @@ def test_a_ticket_goes_from_the_customer_to_the_manager(serve, projects, visit, 
         review(customer, "support-empty")
 
         press(customer, "I was charged twice. Open a ticket.")
+        expect(decisions(customer)).to_have_text(["Approve", "Deny"])
         press(customer, "Approve")
         sees(card(customer, "Your tickets"), "waiting for a manager")
         sees(card(manager, "Urgent ticket from alice"), "I was charged twice.")
+        expect(decisions(manager)).to_have_text(["Approve", "Deny"])
         review(customer, "support-busy")
         review(manager, "manager-busy")
         manager.get_by_label("Reason").fill(MARKUP)
@@ -319,6 +326,22 @@ def test_a_server_that_the_user_adds_gives_the_chat_its_tools(serve, projects, v
             press(page.get_by_role("dialog"), "Remove")
             expect(page.get_by_role("dialog")).to_have_count(0)
             expect(button(page, "Remove")).to_have_count(left)
+
+
+def test_the_playground_leads_to_sign_in_and_back_to_the_same_idea(serve, projects, visit):
+    key = dotenv.dotenv_values(projects["playground"] / ".env")["ALICE_KEY"]
+    with serve("playground", "--sign-in") as server:
+        page = visit(server.url)
+        follow(page.get_by_role("navigation"), "Calls")
+        follow(page, "Sign in")
+        page.get_by_label("Token").fill(key)
+        press(page, "Sign in")
+        expect(button(page, "Withdraw 80")).to_be_visible()
+        expect(page.get_by_role("region", name="Account")).to_contain_text("alice")
+
+        press(page, "Sign out")
+        sees(page, "You have signed out")
+        expect(button(page, "Withdraw 80")).to_have_count(0)
 
 
 def test_each_idea_of_the_playground_works_and_survives_a_kill(serve, visit, review):
