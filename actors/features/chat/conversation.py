@@ -112,7 +112,8 @@ class Conversation:
         prompts = (each["id"] for each in self.history.newest_first() if each["role"] == "user")
         old["metadata"][RETRIED_BY] = request.reply_id
         self.history.put(old)
-        follows = old["metadata"].get("follows")
+        if not isinstance(follows := old["metadata"].get("follows"), str):
+            follows = None  # An app may have put a value of its own under that key.
         prompt_id = None if follows else next(prompts, None)
         self.submit(replace(request, prompt_id=prompt_id, follows=follows))
         return True

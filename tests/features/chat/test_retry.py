@@ -114,6 +114,23 @@ async def test_each_retry_of_news_about_a_late_approval_is_about_that(
     assert len(EFFECTS) == 1
 
 
+async def test_an_apps_own_metadata_does_not_upset_a_retry(roost, open_chat, monkeypatch):
+    async def generate(reply):
+        reply.emit({"type": "message-metadata", "messageMetadata": {"follows": 3}})
+        await real_generate(reply)
+
+    real_generate = Reply.generate
+    monkeypatch.setattr(Reply, "generate", generate)
+    roost.model.will(Failure(400)).will("Here.")
+    chat = await open_chat()
+    await fail(chat.send("Hello."))
+
+    await chat.retry()
+
+    assert told(roost) == [("user", "Hello.")]
+    assert texts(chat.messages)[-1] == "Here."
+
+
 @pytest.mark.parametrize("before", [[], [Call("lookup", {"order": 1})]], ids=["alone", "tool"])
 async def test_an_empty_answer_can_be_retried(roost, open_chat, before):
     if before:
