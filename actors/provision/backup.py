@@ -45,7 +45,7 @@ from actors.storage.redis.keys import Keys
 from actors.storage.redis.store import RedisStore
 from actors.storage.store import StoreUnavailable
 from actors.storage.tiers.control import EVERY_AGENT, Control
-from actors.storage.tiers.identity import check_identity, identity_of
+from actors.storage.tiers.identity import check_is_own
 from actors.storage.tiers.restore import AppRestore, Outcome
 
 _STOP_SECONDS = 60
@@ -65,10 +65,13 @@ def redis_of(app: Path, data_dir: Path | None, *, may_create: bool) -> Iterator[
             "--data-dir, or unset redis_url (ROOST_REDIS_URL)."
         )
     with ExitStack() as exits:
-        url = settings.redis_url or (folder.current_run() or {}).get("redis_url")
+        run = folder.current_run() or {}
+        url = settings.redis_url or run.get("redis_url")
         if url is None and data_dir is None and not settings.data_dir.exists():
             url = _node_url()
-        if url is None or (not settings.redis_url and folder.redis.is_dir()):
+        if run.get("storage_url") and url == run["redis_url"]:
+            settings = settings.with_storage_url(run["storage_url"])
+        elif url is None or (not settings.redis_url and folder.redis.is_dir()):
             settings = settings.with_storage_url(settings.storage.url or folder.objects)
         if url is None:
             if may_create and data_dir is None:
@@ -152,6 +155,12 @@ async def restore_to(
     async with _app_store(settings, app or _choose(app, names)) as store:
         if store.objects is None:
             raise InvalidInput("This app has no object store, and so no history.")
+        is_in_use = settings.redis_url == _node_url() or await Control(store).has_archiver()
+        if not settings.storage.url and not is_in_use:
+            raise SetupError(
+                "No app is running on this Redis, so set storage.url to its object store. It last "
+                f"used {store.objects.location}. A copy of a Redis needs its own copy of the store."
+            )
         await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
         if not await is_restoring(store):
             await check_format(store)
@@ -183,21 +192,16 @@ def _choose(wanted: str | None, names: list[str]) -> str:
 
 @asynccontextmanager
 async def _app_store(settings: Settings, app: str) -> AsyncIterator[RedisStore]:
-    """If the settings do not lead to the app's objects, Redis knows where they last were."""
+    """Only if the settings name no object store is Redis asked where the objects last were.
+
+    A copy of a Redis gives the original's store, so it must never overrule a folder's own.
+    """
     with closing(current.open_store(settings, app)) as store:
         status = await Control(store).status()
         if status.log.name and not await is_restoring(store):
-            if not await _has_identity(store.objects, status.identity):
-                store.objects = objects_at(status.location)
-            assert store.objects is not None
-            await check_identity(store.objects, status)
+            store.objects = store.objects or objects_at(status.location)
+            await check_is_own(store.objects, status)
         yield store
-
-
-async def _has_identity(objects: ObjectStore | None, identity: str) -> bool:
-    with suppress(ObjectStoreUnavailable):
-        return objects is not None and await identity_of(objects) == identity
-    return False
 
 
 @contextmanager

@@ -109,6 +109,7 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
                 "app": build.app_name,
                 "url": stack.url,
                 "redis_url": settings.redis_url,
+                "storage_url": settings.storage.url,
                 "ray": ray,
             }
         )

@@ -42,6 +42,16 @@ async def open_tiers(store: RedisStore) -> None:
             raise SetupError(f"The object store cannot be used: {error.reason}") from None
 
 
+async def check_is_own(objects: ObjectStore, status: Status) -> None:
+    """For a command, which does not wait for a folder that is missing as the archiver does."""
+    try:
+        await check_identity(objects, status)
+    except ObjectStoreUnavailable as error:
+        if isinstance(error.__cause__, FileNotFoundError):
+            raise _not_there(objects, status) from None
+        raise
+
+
 async def check_pair(store: RedisStore, objects: ObjectStore) -> None:
     """An app that has stored nothing yet takes an empty store for its own."""
     control = Control(store)
