@@ -39,7 +39,9 @@ def backup(
             manifest = asyncio.run(back_up(settings, target, name, only))
     show(f"Saved {manifest.agent or 'the app ' + manifest.app} to {place}.")
     show("The secret key is not in it. Keep a copy of that elsewhere.")
-    _report(manifest.problems, "The backup lacks the above, and has everything else.")
+    _report(
+        manifest.problems, "The backup has no sound copy of the above, and has everything else."
+    )
 
 
 def restore(
@@ -128,7 +130,7 @@ def _restore_backup(
     show("Start it with the secret key that it had when the backup was made.")
     if erased:
         show("Users have been erased since then. The app erases them again when it starts.")
-    _report(manifest.problems, "The backup lacked the above. Everything else was restored.")
+    _report(manifest.problems, "The backup had no sound copy of the above. The rest was restored.")
 
 
 def _report(problems: list[str], summary: str) -> None:

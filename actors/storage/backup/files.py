@@ -25,6 +25,7 @@ from actors.storage.objects.layout import objects_at
 from actors.storage.objects.store import ObjectMissing, ObjectStore
 from actors.storage.redis.keys import Keys
 from actors.storage.tiers.control import LogState
+from actors.storage.tiers.file_contents import FILES_PART
 
 MANIFEST = "manifest.json"
 OBJECTS = "objects/"
@@ -34,6 +35,7 @@ OBJECTS_PER_PIECE = 50_000
 # leases, builds, logs and the archiver's marks, which belong to one deployment.
 _KEPT = re.compile(r"\{\d+\}:(?!~|[^:]+:[^:]+:~)|\{app\}:shelf:|\{gateway\}:(?!cache:)")
 _HEAD = re.compile(rf"\{{\d+\}}:[^:]+:[^:]+:{HEAD}")
+_FILE_RECORDS = re.compile(rf"\{{\d+\}}:[^:]+:[^:]+:{FILES_PART}")
 _PIECE_BYTES = 16 * 1024 * 1024
 _VALUE_OVERHEAD = 64
 _KEYS_PER_READ = 500
@@ -71,12 +73,17 @@ class Manifest(msgspec.Struct):
     """Set if the app has an object store."""
     has_files: bool = False
     problems: list[str] = []
-    """The objects that were missing or damaged, and so are not in the backup."""
+    """The objects that were missing or damaged, of which the backup has no sound copy."""
 
 
 def head_in(keys: Keys, entry: BackupEntry) -> str | None:
     """The agent, if the entry has some of a head."""
     return keys.agent_of(entry.key) if _HEAD.fullmatch(entry.key) else None
+
+
+def file_records_in(keys: Keys, entry: BackupEntry) -> str | None:
+    """The agent, if the entry has some of the records of its files."""
+    return keys.agent_of(entry.key) if _FILE_RECORDS.fullmatch(entry.key) else None
 
 
 def entries_in(client: redis.Redis, keys: Keys, agent: str | None) -> Iterator[BackupEntry]:

@@ -18,7 +18,7 @@ from actors.storage.tiers import log
 from actors.storage.tiers.checked import verify
 from actors.storage.tiers.concurrency import for_each
 from actors.storage.tiers.control import LogState
-from actors.storage.tiers.file_contents import FILES_PART, named_contents
+from actors.storage.tiers.file_contents import FILES_PART, hashes_in, named_hashes
 from actors.storage.tiers.image import AgentObjects, Fields, object_of_root
 
 
@@ -33,10 +33,10 @@ class ObjectSaver:
         self._objects = objects
         self._backup = backup
 
-    async def save_agent(self, agent: str, head: Fields) -> None:
-        """`head` need not have the agent's state."""
+    async def save_agent(self, agent: str, head: Fields, file_records: Iterable[bytes]) -> None:
+        """`head` need not have the agent's state. `file_records` are those that Redis has."""
         objects, names, parts = AgentObjects(self._objects, agent), set[str](), parts_in(head)
-        contents: set[str] = set()
+        contents: dict[str, str] = {}
         try:
             base = head.get(BASE)
             if image := head.get(IMAGE, b"").decode():
@@ -50,7 +50,8 @@ class ObjectSaver:
             if base:
                 names |= {base.decode(), *(await objects.root(base.decode())).object_names()}
             if image:
-                contents = await named_contents(objects, root)
+                contents = await named_hashes(objects, root)
+            contents |= hashes_in(file_records)
         except (StoredDataError, msgspec.DecodeError) as error:
             self.problems.append(f"{agent}: {error}")
         await self._save_checked(agent, [objects.prefix + name for name in sorted(names)])
@@ -60,7 +61,9 @@ class ObjectSaver:
                     self.has_files = True
                     digest = await self._objects.copy_to(self._backup, each.key, OBJECTS + each.key)
                     self._add_entry(each.key, digest)
-                    contents.discard(each.key.removeprefix(files_prefix(agent)))
+                    expected = contents.pop(each.key.removeprefix(files_prefix(agent)), "")
+                    if expected not in ("", digest.hex()):  # The copy stays: most may be readable.
+                        self.problems.append(f"{agent}: The object {each.key} is damaged.")
         self.problems += (
             f"{agent}: {ObjectMissing(files_prefix(agent) + name)}" for name in sorted(contents)
         )

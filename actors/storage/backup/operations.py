@@ -44,15 +44,19 @@ async def save_copies(
     entries = chain.from_iterable(files.entries_in(copy, keys, agent) for copy in copies)
     await place.create()
     heads: dict[str, dict[str, bytes]] = {}
+    file_records: dict[str, list[bytes]] = {}
     while piece := await asyncio.to_thread(files.take_piece, entries):
         await writer.write(piece)
         if saver:
             for each, fields in _heads_in(keys, piece):
                 heads.setdefault(each, {}).update(fields)
+            for entry in piece:
+                if owner := files.file_records_in(keys, entry):
+                    file_records.setdefault(owner, []).extend(entry.fields().values())
     if saver and manifest.log:
 
         async def save(item: tuple[str, dict[str, bytes]]) -> None:
-            await saver.save_agent(*item)
+            await saver.save_agent(*item, file_records.pop(item[0], []))
             if len(saver.entries) >= files.OBJECTS_PER_PIECE:
                 piece, saver.entries = saver.entries, []
                 await writer.write(piece)

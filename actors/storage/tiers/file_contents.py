@@ -5,7 +5,8 @@ A feature that keeps contents in the object store follows three rules:
 1. It stores each under `files_prefix(agent) + name`, and never uses a name twice.
 2. Within `UPLOAD_SECONDS` of starting that upload, it commits a record to the agent's part `files`.
    A record is a JSON object with the name under "content", and may hold anything else. Later
-   records may have the same name only if they are committed while another still has it.
+   records may have the same name only if they are committed while another still has it. If it has
+   the content's hash under "sha256", in hex, a backup checks the content against that.
 3. It uploads inside `collected_unless_named`.
 
 Storage then does the rest. A content stays while Redis, the log, the agent's image or any kept
@@ -31,6 +32,7 @@ UPLOAD_SECONDS = STAGED_SECONDS * 3 // 4
 
 class _Record(msgspec.Struct):
     content: str
+    sha256: str = ""
 
 
 @asynccontextmanager
@@ -47,7 +49,13 @@ async def collected_unless_named(store: Store, agent: str) -> AsyncIterator[None
 
 def contents_in(records: Iterable[bytes | None]) -> set[str]:
     """The names in some records of the part `files`. Raises `msgspec.DecodeError` for others."""
-    return {msgspec.json.decode(record, type=_Record).content for record in records if record}
+    return set(hashes_in(records))
+
+
+def hashes_in(records: Iterable[bytes | None]) -> dict[str, str]:
+    """As `contents_in`, with the SHA-256 of each. It is empty where the record has none."""
+    decoded = (msgspec.json.decode(record, type=_Record) for record in records if record)
+    return {each.content: each.sha256 for each in decoded}
 
 
 async def named_contents(objects: AgentObjects, root: Root) -> set[str]:
@@ -55,11 +63,16 @@ async def named_contents(objects: AgentObjects, root: Root) -> set[str]:
 
     For the names that any commit has made, first await `store.cold.checkpoint` for the agent.
     """
-    names: set[str] = set()
+    return set(await named_hashes(objects, root))
+
+
+async def named_hashes(objects: AgentObjects, root: Root) -> dict[str, str]:
+    """As `named_contents`, with the SHA-256 of each."""
+    names: dict[str, str] = {}
     async for fields in objects.blocks(root.parts.get(FILES_PART, [])):
-        names |= contents_in(fields.values())
+        names |= hashes_in(fields.values())
     for segment in root.undo:
         if FILES_PART in segment.parts:
             records = await records_in(objects, segment)
-            names |= contents_in(old for _, part, _, old in records if part == FILES_PART)
+            names |= hashes_in(old for _, part, _, old in records if part == FILES_PART)
     return names

@@ -144,3 +144,21 @@ async def test_a_file_whose_bytes_are_missing_is_named(roost, tmp_path):
 
     [problem] = (await saved(roost, tmp_path / "backup")).manifest.problems
     assert problem == f"notebook/eve: The object {lost} is missing from the object store."
+
+
+@pytest.mark.parametrize("record_in", ["redis", "image", "history"])
+async def test_a_file_whose_bytes_are_damaged_is_named(roost, tmp_path, record_in):
+    await EVE.attach("a", "sound")
+    [key] = await object_keys(roost, "notebook/eve")
+    await EVE.attach("b", "kept")
+    if record_in == "history":
+        await roost.cut()
+        await EVE.attach("a", "newer")
+    if record_in != "redis":
+        await roost.freeze(Notebook, "eve")
+    assert (await saved(roost, tmp_path / "before")).manifest.problems == []
+    await roost.objects.put(key, b"sOund")
+
+    for place, agent in (("app", None), ("alone", "notebook/eve")):
+        problems = (await saved(roost, tmp_path / place, agent)).manifest.problems
+        assert problems == [f"notebook/eve: The object {key} is damaged."]
