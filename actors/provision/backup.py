@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import shutil
 import subprocess
 import tempfile
 import time
@@ -15,6 +16,7 @@ from contextlib import (
     suppress,
 )
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 
 import redis
@@ -81,9 +83,7 @@ def redis_of(app: Path, data_dir: Path | None, *, may_create: bool) -> Iterator[
                     f"There is no data in {settings.data_dir}. Give the app's folder, --data-dir "
                     "or ROOST_REDIS_URL."
                 )
-            exits.enter_context(folder)
-            group = exits.enter_context(ProcessGroup())
-            url = exits.enter_context(RedisServer(folder.redis, group)).url
+            url = exits.enter_context(_redis_on(folder))
         try:
             yield settings.model_copy(update={"redis_url": url})
         except (StoreUnavailable, redis.RedisError, ConnectionError, TimeoutError) as error:
@@ -91,6 +91,32 @@ def redis_of(app: Path, data_dir: Path | None, *, may_create: bool) -> Iterator[
             raise SetupError(f"Redis at {place} failed: {str(error).rstrip('.')}.") from None
         except OSError as error:
             raise SetupError(f"The data could not be copied: {error}.") from None
+
+
+@contextmanager
+def _redis_on(folder: DataFolder) -> Iterator[str]:
+    """Yield the URL of a Redis on the folder. A new folder that it leaves empty is removed."""
+    path = folder.path.resolve()
+    new = list(takewhile(lambda each: not each.exists(), (path, *path.parents)))
+    is_empty = False
+    with folder:
+        try:
+            with (
+                ProcessGroup() as group,
+                RedisServer(folder.redis, group) as server,
+                redis.Redis.from_url(server.url, protocol=2) as client,
+            ):
+                try:
+                    yield server.url
+                finally:
+                    with suppress(redis.RedisError):
+                        is_empty = bool(new) and client.dbsize() == 0
+        finally:
+            if is_empty:
+                shutil.rmtree(path)
+                with suppress(OSError):  # Something else has been put there meanwhile.
+                    for parent in new[1:]:
+                        parent.rmdir()
 
 
 def _node_url() -> str | None:

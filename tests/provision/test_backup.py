@@ -9,6 +9,7 @@ from actors.provision.backup import back_up, redis_of, restore_to
 from actors.provision.local.data_folder import DataFolder
 from actors.settings import Settings
 from actors.storage.backup.files import place_at
+from actors.storage.objects.store import ObjectStoreUnavailable
 from tests.storage.tiers.kit import Notebook, app, having
 from tests.support.tiers import TieredSandbox
 
@@ -63,6 +64,20 @@ async def test_a_copy_is_restored_only_in_a_store_of_its_own(earlier, tmp_path):
             assert await ADA.read() == having("one", "two")
 
     assert files_in(tmp_path / "original") == before
+
+
+@pytest.mark.parametrize("name", ["typo", "a/b", "kept/new", "kept"])
+async def test_a_restore_that_finds_nothing_leaves_no_new_folder(tmp_path, name):
+    (tmp_path / "kept").mkdir()
+    (notes := tmp_path / "kept" / "notes.txt").write_text("mine")
+
+    with (
+        pytest.raises(ObjectStoreUnavailable),
+        redis_of(tmp_path, tmp_path / name, may_create=True) as settings,
+    ):
+        await restore_to(settings, None, 0, skip_damaged=False)
+
+    assert (list(tmp_path.iterdir()), notes.read_text()) == ([notes.parent], "mine")
 
 
 def test_a_running_app_says_which_store_it_uses(tmp_path):
