@@ -78,9 +78,11 @@ async def test_an_agent_is_restored_from_its_history_as_the_manual_says(server, 
     said = await command("agents", "restore", "ledger/past-1", "--at", first.split()[0])
     assert await count("past-1") == 1
     await command("agents", "restore", "ledger/past-1", "--at", re.search(r"to (\S+)\.$", said)[1])
-    for line in examples("history.md", "sh")[0].splitlines():
+    assert await count("past-1") == 2
+    example = examples("history.md", "sh")[0].replace('"10m ago"', first.split()[0])
+    for line in example.splitlines():
         await command(*line.replace("counter/", "ledger/").replace("room-1", "past-1").split()[1:])
-    assert await count("past-1") == await count("past-1-copy") == 2
+    assert await count("past-1") == await count("past-1-copy") == 1
     assert "begins at" in await command(
         "agents", "restore", "ledger/past-1", "--at", "1h ago", status=1
     )
