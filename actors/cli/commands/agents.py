@@ -40,8 +40,7 @@ def list_agents(
         page = ask(url, token, "agents", query | {"limit": min(_PAGE, limit - len(found))})
         found, cursor = found + page["agents"], page["next"]
     for agent in found:
-        status = "awake " if agent["place"] else "asleep"
-        show(agent if as_json else f"{status}  {agent['id']}", as_json)
+        show(agent if as_json else f"{_status(agent):6}  {agent['id']}", as_json)
     if cursor is not None:
         note("There are more. Raise --limit, or pass the last one to --after.")
     elif not found:
@@ -234,10 +233,14 @@ def _json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False)
 
 
+def _status(agent: dict[str, Any]) -> str:
+    return "awake" if agent["place"] else "cold" if agent.get("cold") else "asleep"
+
+
 def _describe(agent: dict[str, Any]) -> Iterator[str]:
     place, totals = agent["place"], agent["totals"]
     where = "awake in actor {actor}, process {pid} at {address}"
-    yield f"{agent['id']}: {where.format_map(place) if place else 'asleep'}"
+    yield f"{agent['id']}: {where.format_map(place) if place else _status(agent)}"
     if agent["placement"]:
         yield f"placement: {agent['placement']}"
     if agent["problem"]:

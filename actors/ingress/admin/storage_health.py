@@ -19,7 +19,7 @@ _NO_STORE = (
 
 class Backlog(NamedTuple):
     seconds: float
-    """The object store has every change that is older than this."""
+    """How long the oldest change may have waited, not counting any time before the app started."""
     agents: int
 
 

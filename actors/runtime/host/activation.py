@@ -273,10 +273,13 @@ class Activation:
                 f"{self.agent} is in an object store, but storage.url is not set."
             )
         try:
-            return await cold.thaw(self.agent, token, stub)
+            head = await cold.thaw(self.agent, token, stub)
         except StoredDataError:
             self._host.flag("damaged", self.agent, DAMAGED_SECONDS)
             raise
+        if head is not None:  # An object that was missing may have been put back.
+            self._host.flag("damaged", self.agent, 0)
+        return head
 
     async def _take_only_commands(self, instance: Instance) -> None:
         """The operator's command is being sent again, and must get in before code that hangs."""

@@ -74,7 +74,7 @@ class Status(msgspec.Struct):
     """Where the app last found its objects."""
     log: LogState
     stored_at: float
-    """All changes up to this time are in the object store."""
+    """All changes up to this time are in the object store, or the app started at this time."""
     walked_at: float
     problem: str
     has_archiver: bool
@@ -112,6 +112,9 @@ class Control:
     async def note_location(self, location: str) -> None:
         await self.write(self._record, "HSET", "location", location)
         await self.write(self._record, "HSETNX", "stored-at", time.time())
+
+    async def count_backlog_from_now(self) -> None:
+        await self.write(self._record, "HSET", "stored-at", time.time())
 
     async def continue_from(self, identity: str, location: str, log: LogState) -> None:
         """For a Redis that is being restored."""

@@ -15,6 +15,7 @@ from actors.storage.objects.store import ObjectMissing, ObjectStore, ObjectStore
 from actors.storage.redis.store import RedisStore
 from actors.storage.tiers import log
 from actors.storage.tiers.control import Control, Status
+from actors.storage.tiers.groups import DIRTY, count_in
 from actors.storage.tiers.residence import GRACE_SECONDS
 
 ALIVE_SECONDS = 10
@@ -32,6 +33,8 @@ async def open_tiers(store: RedisStore) -> None:
                 "This app keeps some of its data in an object store. Set storage.url to that."
             )
         return
+    if status.log.name and not status.has_archiver:  # The time it was stopped is no backlog.
+        await Control(store).count_backlog_from_now()
     try:
         await check_pair(store, store.objects)
     except ObjectStoreUnavailable as error:
@@ -62,6 +65,8 @@ async def check_pair(store: RedisStore, objects: ObjectStore) -> None:
             await objects.put(IDENTITY, (await control.choose_identity()).encode())
     await check_may_write(control, objects)
     await control.note_location(objects.location)
+    if not await count_in(store, DIRTY):
+        await control.count_backlog_from_now()
 
 
 async def check_may_write(control: Control, objects: ObjectStore) -> None:

@@ -20,7 +20,7 @@ from actors.storage.backup.files import Backup, place_at
 from actors.storage.backup.operations import SavedAgent
 from actors.storage.changes import PAGES
 from actors.storage.format import is_restoring
-from tests.storage.tiers.kit import Notebook, having, object_keys
+from tests.storage.tiers.kit import Notebook, admin, having, object_keys
 
 ADA, BOB, EVE = map(Notebook.named, ("ada", "bob", "eve"))
 
@@ -133,6 +133,22 @@ async def test_damage_is_named_when_saving_and_stops_a_restore(roost, two_server
     await roost.objects.put(root, secrets.token_bytes(100))
     [problem] = (await saved(roost, tmp_path / "second")).manifest.problems
     assert problem.startswith("notebook/bob: ") and "damaged" in problem
+
+
+@pytest.mark.parametrize("remedy", ["destroy", "import"])
+async def test_a_backup_is_whole_once_a_damaged_agent_is_gone_or_replaced(roost, tmp_path, remedy):
+    export = (await admin(roost, "agent/export", "notebook/bob")).content
+    [root] = await object_keys(roost, "notebook/bob")
+    await roost.objects.put(root, secrets.token_bytes(100))
+
+    if remedy == "destroy":
+        (await admin(roost, "agent", "notebook/bob", "DELETE")).raise_for_status()
+    else:
+        address = "/_roost/api/agent/import?id=notebook/bob&replace=true"
+        (await roost.http.put(address, content=export)).raise_for_status()
+
+    assert (await saved(roost, tmp_path / "backup")).manifest.problems == []
+    assert await BOB.read() == (having() if remedy == "destroy" else having("cold"))
 
 
 async def test_a_file_whose_bytes_are_missing_is_named(roost, tmp_path):

@@ -6,11 +6,13 @@ import zipfile
 import pytest
 
 from actors import User
+from actors.cli.commands import agents as commands
 from actors.errors import StoredDataError, Unavailable
-from actors.ingress.admin.storage_health import backlog_of, check_object_store
+from actors.ingress.admin.storage_health import BEHIND_SECONDS, backlog_of, check_object_store
 from actors.storage.changes import LARGE_PAGES
 from actors.storage.objects.store import ObjectMissing, ObjectStoreUnavailable
 from actors.storage.tiers import archiver, thaw
+from actors.storage.tiers.identity import check_pair, open_tiers
 from tests.storage.tiers.kit import Notebook, admin, app, having, keys_in_redis, object_keys
 from tests.support.waiting import eventually
 
@@ -92,6 +94,8 @@ async def test_lists_show_and_export_read_a_cold_agent_where_it_is(roost):
     await roost.sleep(Notebook, "ada")
     hot = await views()
     await roost.freeze(Notebook, "ada")
+    detail, _, listing = hot[0]
+    detail["cold"] = listing["agents"][0]["cold"] = True
 
     assert await views() == hot
     assert hot[0][0]["kv"]["values"] == {"one": "one"}
@@ -212,6 +216,7 @@ async def test_a_bad_object_is_an_error_for_its_agent_alone(start, storage_url, 
     await roost.tidy()
     await roost.objects.put(key, data)
     assert await ADA.read() == having("one")
+    await eventually(lambda: roost.store.flagged("damaged", 5), (0, []))
 
 
 @pytest.mark.parametrize("remedy", ["destroy", "import"])
@@ -229,6 +234,7 @@ async def test_an_agent_that_cannot_be_loaded_can_be_destroyed_or_replaced(roost
     else:
         address = "/_roost/api/agent/import?id=notebook/ada&replace=true"
         assert (await roost.http.put(address, content=export)).status_code == 204
+    assert await roost.store.flagged("damaged", 5) == (0, [])
     await roost.freeze(Notebook, "ada")
     assert await ADA.read() == having("saved")
 
@@ -325,6 +331,47 @@ async def test_a_large_database_is_read_in_blocks_and_never_needs_to_be_in_redis
     assert sum(undo_sizes) < 1_000_000
     await ADA.end()
     assert await ADA.read() == having()
+
+
+async def test_the_commands_tell_a_cold_agent_from_one_that_sleeps(roost, monkeypatch, capsys):
+    await ADA.write("one")
+    await roost.freeze(Notebook, "ada")
+    for name in ("bob", "eve"):
+        await Notebook.named(name).write("one")
+    await roost.sleep(Notebook, "bob")
+    page = (await roost.http.get("/_roost/api/agents")).json()
+    shown = [(await admin(roost, "agent", f"notebook/{name}")).json() for name in ("ada", "bob")]
+
+    monkeypatch.setattr(commands, "ask", lambda *_: page)
+    commands.list_agents()
+
+    listed = capsys.readouterr().out.splitlines()
+    assert listed == ["cold    notebook/ada", "asleep  notebook/bob", "awake   notebook/eve"]
+    headings = [next(commands._describe(each)) for each in shown]
+    assert headings == ["notebook/ada: cold", "notebook/bob: asleep"]
+
+
+async def test_the_time_that_an_app_was_stopped_is_no_backlog(roost):
+    await ADA.write("one")
+    await roost.archiver._term.report()  # By the sandbox's clock, that was 100 days ago.
+    await open_tiers(roost.store)
+    assert "does not keep up" in (await check_object_store(roost.store)).text
+
+    await roost.stop_archiver()
+    await open_tiers(roost.store)
+    assert (await check_object_store(roost.store)).ok
+    assert (await backlog_of(roost.store)).seconds < BEHIND_SECONDS
+
+
+async def test_an_archiver_that_finds_nothing_waiting_is_not_behind(roost):
+    await ADA.write("one")
+    await roost.archiver._term.report()
+    await check_pair(roost.store, roost.objects)
+    assert not (await check_object_store(roost.store)).ok
+
+    await roost.cut()
+    await check_pair(roost.store, roost.objects)
+    assert (await check_object_store(roost.store)).ok
 
 
 async def test_history_slows_down_while_its_disk_is_nearly_full(roost, monkeypatch):

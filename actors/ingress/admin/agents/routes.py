@@ -2,6 +2,7 @@
 
 import asyncio
 import tempfile
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import IO, Annotated, Any
@@ -32,7 +33,8 @@ from actors.protocol.error_mapping import from_failure
 from actors.runtime.host.stacks import Activity
 from actors.runtime.routing.router import Router
 from actors.settings import Limits, Settings
-from actors.storage.head import IMAGE, LIFE, OWNER
+from actors.storage.head import COLD, IMAGE, LIFE, OWNER
+from actors.storage.objects.store import ObjectStoreUnavailable
 from actors.storage.store import Store
 
 Id = Annotated[str, Query(description="KIND/NAME, such as counter/room-1.", pattern="^[^/]+/.")]
@@ -118,6 +120,10 @@ def agent_routes(
                 raise
             if isinstance(command.action, messages.Replace):
                 await ask(agent, command)
+            await store.flag("damaged", agent, 0)
+            # Its head names the damaged image until it has a new one, and backups go by that name.
+            with suppress(ObjectStoreUnavailable, StoredDataError):
+                await store.cold.checkpoint(limits.wait_seconds, agent)
 
     async def destroy_children(owner: str) -> None:
         for kind in app.classes:
@@ -133,7 +139,8 @@ def agent_routes(
         await send(agent, messages.Inspect(staged))
 
     async def summary(agent: str) -> AgentSummary:
-        return views.summary(agent, await locate(agent))
+        place, [cold] = await asyncio.gather(locate(agent), store.read_head(agent, [COLD]))
+        return views.summary(agent, place, is_cold=cold is not None)
 
     Existing = Annotated[str, Depends(existing)]
     Valid = Annotated[str, Depends(valid)]

@@ -26,6 +26,7 @@ class StoredAgent:
         if LIFE not in self.head:
             raise missing(agent)
         self.parts = parts_in(self.head)
+        self.is_cold = store.read(agent, HEAD, [COLD]) != [None]
 
     def stamp(self) -> list[bytes | None]:
         """The activation's token and last commit number. Any change to the agent changes these.

@@ -49,6 +49,7 @@ class AgentSummary(BaseModel):
     owner: str | None = Field(description="The id of the agent whose child this is.")
     path: str = Field(description="The path at which clients reach it.")
     place: HostLocation | None = Field(description="Null while the agent sleeps.")
+    cold: bool = Field(description="Whether it has left Redis for the object store.")
 
 
 class ConnectionView(BaseModel):
@@ -95,10 +96,10 @@ class AgentDetail(AgentSummary):
     parts: list[str] = Field(description="The parts of its storage, features' records included.")
 
 
-def summary(agent: str, host: HostLocation | None) -> AgentSummary:
+def summary(agent: str, host: HostLocation | None, *, is_cold: bool) -> AgentSummary:
     kind, name, owner = agent.partition("/")[0], name_of(agent), owner_of(agent)
     return AgentSummary(
-        id=agent, kind=kind, name=name, owner=owner, path=path_of(agent), place=host
+        id=agent, kind=kind, name=name, owner=owner, path=path_of(agent), place=host, cold=is_cold
     )
 
 
@@ -120,7 +121,7 @@ def detail(
     ]
     failed = [msgspec.msgpack.decode(data, type=Failed) for _, data in stored.items(FAILED_PART)]
     return AgentDetail(
-        **dict(summary(stored.id, place)),
+        **dict(summary(stored.id, place, is_cold=stored.is_cold)),
         problem=_problem(stored, definition, activity),
         placement=_placement(stored, definition, settings, place) if definition else None,
         activity=activity,
