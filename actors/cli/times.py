@@ -18,10 +18,10 @@ _AMOUNT = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s*([a-z]+)\s*")
 
 
 def parse_time(text: str) -> datetime:
-    """A time with no zone is local, as ISO 8601 has it."""
+    """A time with no zone is local, as ISO 8601 has it. A full stop after it is ignored."""
     now = datetime.now(UTC)
     try:
-        found = _parse(text.strip(), now)
+        found = _parse(text.strip().removesuffix("."), now)
     except (ValueError, OverflowError, StopIteration):
         raise InvalidInput(f"{text[:100]!r} is not a time. {TIME_HELP}") from None
     if found > now + timedelta(minutes=1):

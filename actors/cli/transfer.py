@@ -13,7 +13,7 @@ from typing import IO, Any
 from actors.cli.disk_errors import disk_errors
 from actors.cli.remote import route
 from actors.client.network import Endpoint
-from actors.errors import InvalidInput
+from actors.errors import CallFailed, InvalidInput
 from actors.storage.backup.archive import DATABASE, DOCUMENT, FILES
 
 _PIECE_BYTES = 1024 * 1024
@@ -68,19 +68,33 @@ async def import_agent(
 
 
 async def upload(
-    url: str, token: str | None, agent: str, archive: IO[bytes], *, replace: bool
+    url: str,
+    token: str | None,
+    agent: str,
+    archive: IO[bytes],
+    *,
+    replace: bool,
+    as_of: datetime | None = None,
 ) -> None:
+    """`as_of` is the time of the backup, if the archive comes from one."""
+
     async def pieces() -> AsyncIterator[bytes]:
         archive.seek(0)
         while piece := archive.read(_PIECE_BYTES):
             yield piece
 
-    address = route("agent/import", {"id": agent, "replace": replace})
+    query = {"id": agent, "replace": replace, "as_of": as_of and as_of.isoformat()}
+    address = route("agent/import", query)
     size = archive.seek(0, os.SEEK_END)
     headers = {"content-length": str(size), "content-type": "application/zip"}
     endpoint = Endpoint(url, token=token)
-    async with endpoint.request(address, "PUT", headers, content=pieces(), timeout=_SECONDS):
-        pass
+    try:
+        async with endpoint.request(address, "PUT", headers, content=pieces(), timeout=_SECONDS):
+            pass
+    except CallFailed as error:
+        if str(error).endswith("ask to replace it."):
+            raise CallFailed(f"{agent} exists. Pass --replace to overwrite it.") from None
+        raise
 
 
 async def restore_agent(

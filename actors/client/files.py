@@ -42,9 +42,9 @@ class FilesClient:
 
     async def download(self, path: str, to: Path | str) -> None:
         """Save the file on the disk. It appears at `to` only once it is complete."""
-        if (to := Path(to)).is_dir():
+        if str(to).endswith("/") or Path(to).is_dir():
             raise InvalidInput(f"{to} is a folder. Give the name to save the file under.")
-        unfinished = to.with_name(f".roost-download-{secrets.token_hex(4)}")
+        unfinished = Path(to).with_name(f".roost-download-{secrets.token_hex(4)}")
         try:
             with unfinished.open("xb") as file:
                 async for piece in self.stream(path):

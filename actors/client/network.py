@@ -136,6 +136,7 @@ class Endpoint:
 
         path, _, query = f"{self.path}/{path.lstrip('/')}".partition("?")
         url, headers = self._url("http", path, query), {**await self._fresh_headers(), **headers}
+        has_begun = False
         try:
             async with (
                 httpx2.AsyncClient(
@@ -145,10 +146,16 @@ class Endpoint:
             ):
                 if not response.is_success:
                     raise self._refusal(path, response.status_code, await response.aread())
+                has_begun = True
                 yield response
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
             raise self._unreachable(error) from error
         except httpx2.HTTPError as error:
+            if method == "GET" and has_begun:
+                raise Unavailable(
+                    f"The download from {self} broke off. If the app is at fault, as with a "
+                    "damaged file, its log says why: see `roost tail --level error`."
+                ) from None
             if method == "GET":
                 raise self._unreachable(error) from error
             raise OutcomeUnknown(f"{self} did not answer, so the request may have run.") from error

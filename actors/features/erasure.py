@@ -53,6 +53,11 @@ def is_among(agent: str, hashes: set[str]) -> bool:
     return any(full_hash(each) in hashes for each in lineage(agent))
 
 
+def refuse_if_erased(agent: str, since_backup: Iterable[Erasure]) -> None:
+    if any(is_among(agent, {*each.agents}) for each in since_backup):
+        raise InvalidInput(f"{agent} belongs to a user who has been erased since this backup.")
+
+
 def describe(app: AppRegistry, user: str, kinds: Iterable[str], others: Sequence[str]) -> Erasure:
     """`kinds` name their agents after users, and `others` are the ids of further agents."""
     if not (isinstance(user, str) and user) or user != user.encode(errors="replace").decode():

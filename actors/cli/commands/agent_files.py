@@ -52,18 +52,20 @@ def upload(
 def download(
     agent: Agent,
     path: FilePath,
-    to: Annotated[Path, typer.Argument(help="A new file, or a folder to put it in.")] = Path(),
+    to: Annotated[str, typer.Argument(help="A new file, or a folder to put it in.")] = ".",
     url: Url = DEFAULT_URL,
     token: Token = None,
 ) -> None:
     """Save one of an agent's files on this machine."""
     from actors.features.files.paths import base_name
 
-    with disk_errors(to):
-        to = to / base_name(path) if to.is_dir() else to
-        if to.exists():
-            raise InvalidInput(f"{to} exists. Give a new name to save the file under.")
-        run(_files_of(agent, url, token).download(path, to))
+    with disk_errors(target := Path(to)):
+        if to.endswith("/"):
+            target.mkdir(parents=True, exist_ok=True)
+        target = target / base_name(path) if target.is_dir() else target
+        if target.exists():
+            raise InvalidInput(f"{target} exists. Give a new name to save the file under.")
+        run(_files_of(agent, url, token).download(path, target))
 
 
 @agent_files.command()

@@ -107,7 +107,7 @@ def _restore_backup(
 ) -> None:
     import asyncio
 
-    from actors.features.erasure import is_among
+    from actors.features.erasure import refuse_if_erased
     from actors.provision.backup import redis_of, restore_backup
     from actors.storage.backup.erasures import erased_since
     from actors.storage.backup.files import Backup, place_at
@@ -117,9 +117,9 @@ def _restore_backup(
     manifest, erased = source.manifest, asyncio.run(erased_since(source))
     moment = f"as of {manifest.taken_at:%Y-%m-%d %H:%M:%S} UTC"
     if only := manifest.agent if agent is None else agent_id(agent):
-        if any(is_among(only, {*each.agents}) for each in erased):
-            raise InvalidInput(f"{only} belongs to a user who has been erased since this backup.")
-        _import_into_app(asyncio.run(SavedAgent.load(source, only)), only, replace, url, token)
+        refuse_if_erased(only, erased)  # The app checks its own orders too.
+        saved = asyncio.run(SavedAgent.load(source, only))
+        _import_into_app(saved, only, manifest.taken_at, replace, url, token)
         show(f"Restored {only} {moment}.")
         return
     if replace:
@@ -140,7 +140,9 @@ def _report(problems: list[str], summary: str) -> None:
         raise StoredDataError(summary)
 
 
-def _import_into_app(saved: Any, agent: str, replace: bool, url: str, token: str | None) -> None:
+def _import_into_app(
+    saved: Any, agent: str, as_of: datetime, replace: bool, url: str, token: str | None
+) -> None:
     """An import is fenced against the agent's own writes, and checked against the current code."""
     import asyncio
 
@@ -152,4 +154,4 @@ def _import_into_app(saved: Any, agent: str, replace: bool, url: str, token: str
     except NotFound:
         raise NotFound(f"The backup has no agent {agent}.") from None
     with export:
-        run(upload(url, token, agent, export, replace=replace))
+        run(upload(url, token, agent, export, replace=replace, as_of=as_of))

@@ -34,8 +34,11 @@ def erase(
 ) -> None:
     """Delete a user's agents, runs, files, history, records and sessions, for good."""
     query = {"id": id, "agent": list(map(agent_id, agents or ()))}
-    if not yes:
-        typer.confirm(f"Erase {id!r}? No restore can undo this.", abort=True, err=True)
+    matches = _matches(id, ask(url, token, "user", query))
+    if yes:
+        show(matches)
+    else:
+        typer.confirm(f"{matches} Erase {id!r}? No restore can undo this.", abort=True, err=True)
     erasure = ask(url, token, "user/erase", query, method="POST")
     show("The erasure has begun. It ends by itself, and `roost users erasures` shows when.")
     if wait:
@@ -66,8 +69,16 @@ def export(
     from actors.cli.transfer import save_export
 
     query = {"id": id, "agent": list(map(agent_id, agents or ()))}
+    show(_matches(id, ask(url, token, "user", query)))
     run(save_export(url, token, "user/export", query, to))
     show(f"Saved to {to}.")
+
+
+def _matches(id: str, found: dict[str, int]) -> str:
+    if not (found["agents"] or found["runs"]):
+        return f"No agent or run belongs to {id!r}. Check the user's id, in which case matters."
+    agents, runs = found["agents"], found["runs"]
+    return f"{id!r} has {agents:,} agent{'s' * (agents != 1)} and {runs:,} run{'s' * (runs != 1)}."
 
 
 def _finished(url: str, token: str | None, erasure: Any) -> Any:

@@ -10,6 +10,7 @@ from actors.errors import NotFound
 from actors.features.erasure import Subjects
 from actors.ingress.admin.agents.stored import StoredAgent
 from actors.ingress.users.indexes import Indexes
+from actors.security.hashing import full_hash
 from actors.storage.store import Store
 
 _AGENTS_PER_PAGE = 2000
@@ -35,6 +36,12 @@ async def unnamed_agents(app: App, store: Store, subjects: Subjects) -> list[str
         agents = await listed_agents(store, f"{kind}/")
         found += await asyncio.to_thread(list, filter(has_session, agents))
     return found
+
+
+async def agents_of(app: App, store: Store, subjects: Subjects) -> list[str]:
+    """All of their agents and runs. `subjects` learns of those that names do not give away."""
+    subjects.agents.update(map(full_hash, await unnamed_agents(app, store, subjects)))
+    return await listed_agents(store, of=subjects)
 
 
 async def listed_agents(store: Store, prefix: str = "", of: Subjects | None = None) -> list[str]:

@@ -13,11 +13,10 @@ from actors.errors import NotFound
 from actors.features.erasure import Subjects
 from actors.ingress.admin.agents.exporting import copy_members, export, plain_name
 from actors.ingress.auth.access_control import AccessControl
-from actors.ingress.users.belongings import listed_agents, unnamed_agents
+from actors.ingress.users.belongings import agents_of
 from actors.ingress.users.records import logs_of
 from actors.protocol.agent_ids import name_of
 from actors.runtime.routing.router import Router
-from actors.security.hashing import full_hash
 from actors.storage.backup.archive import USER_DOCUMENT
 from actors.storage.erasures import Erasure
 from actors.storage.redis.store import RedisStore
@@ -30,11 +29,11 @@ async def export_user(
     """Return a temporary file, which the caller closes. Each agent is as of a moment of its own."""
     app, store = control.app, control.store
     subjects, folders = Subjects(app, [described]), dict[str, str]()
-    subjects.agents.update(map(full_hash, await unnamed_agents(app, store, subjects)))
+    agents = await agents_of(app, store, subjects)
     with ExitStack() as on_failure:
         file = on_failure.enter_context(tempfile.TemporaryFile())
         with zipfile.ZipFile(file, "w") as archive:
-            for number, agent in enumerate(await listed_agents(store, of=subjects), 1):
+            for number, agent in enumerate(agents, 1):
                 folder = f"agents/{agent.partition('/')[0]}/{number}-{plain_name(name_of(agent))}/"
                 with suppress(NotFound):  # It has been destroyed meanwhile.
                     seconds = control.settings.limits.call_seconds

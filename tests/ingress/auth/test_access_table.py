@@ -43,7 +43,7 @@ GET /secrets, PUT /secrets/{name}, DELETE /secrets/{name}
 GET /agents, GET /agent, DELETE /agent, GET /agent/kv, POST /agent/sql, POST /agent/call
 GET /agent/stack, POST /agent/restart, GET /agent/history, POST /agent/restore
 POST /agent/sleep, POST /agent/job/retry, DELETE /agent/job, GET /agent/export, PUT /agent/import
-POST /user/erase, GET /user/export, GET /erasures, GET /erasures/{id}
+GET /user, POST /user/erase, GET /user/export, GET /erasures, GET /erasures/{id}
 GET /agent/_files/{path}, PUT /agent/_files/{path}
 POST /agent/_files/{path}, DELETE /agent/_files/{path}
 GET /logs, GET /logs/errors, GET /logs/errors/{error_id}

@@ -17,6 +17,7 @@ from actors.agent.dispatch.admin_commands import missing, taken
 from actors.agent.serialization import to_json
 from actors.app import App
 from actors.errors import Forbidden, InvalidInput, NotFound, StoredDataError, UserError
+from actors.features.erasure import refuse_if_erased
 from actors.ingress.admin.agents import views
 from actors.ingress.admin.agents.exporting import ZIP, export, zip_response
 from actors.ingress.admin.agents.history import History, HistoryPage, Restored, RestoreRequest
@@ -32,7 +33,9 @@ from actors.protocol.agent_ids import child_id, owner_of, root_name
 from actors.protocol.error_mapping import from_failure
 from actors.runtime.host.stacks import Activity
 from actors.runtime.routing.router import Router
+from actors.security.secrets import Vault
 from actors.settings import Limits, Settings
+from actors.storage.erasures import Erasures
 from actors.storage.head import COLD, IMAGE, LIFE, OWNER
 from actors.storage.objects.store import ObjectStoreUnavailable
 from actors.storage.store import Store
@@ -40,6 +43,10 @@ from actors.storage.store import Store
 Id = Annotated[str, Query(description="KIND/NAME, such as counter/room-1.", pattern="^[^/]+/.")]
 Limit = Annotated[int, Query(ge=1, le=1000)]
 Offset = Annotated[int, Query(ge=0, lt=2**53, description="Where its lists begin, except kv.")]
+AsOf = Annotated[
+    AwareDatetime | None,
+    Query(description="When it was backed up. It is refused if its user has been erased since."),
+]
 
 _NAMES_PER_SCAN = 2000
 _SCANS_PER_PAGE = 50
@@ -247,8 +254,13 @@ def agent_routes(
         return zip_response(await export(store, router, id, limits.call_seconds), id)
 
     @routes.put("/agent/import", status_code=204, openapi_extra={"requestBody": ZIP})
-    async def import_agent(agent: Valid, request: Request, replace: bool = False) -> None:
+    async def import_agent(
+        agent: Valid, request: Request, replace: bool = False, as_of: AsOf = None
+    ) -> None:
         """Create an agent from an export. If that fails, nothing is changed."""
+        if as_of:
+            erasures = Erasures(Vault.running().app_store)
+            refuse_if_erased(agent, await erasures.since(as_of.timestamp()))
         if not replace and await exists(agent):
             raise taken(agent)
         with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as file:
