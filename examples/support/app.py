@@ -120,7 +120,8 @@ class Verdict(BaseModel):
 @app.api.get("/api/approvals")
 @allow(Role("manager"))
 async def list_approvals(request: Request) -> list[PendingApproval]:
-    return await app.approvals(request.user)
+    """Tickets only. What a manager's own chat asks of them is decided in that chat."""
+    return [each for each in await app.approvals(request.user) if each.source == "workflow"]
 
 
 @app.api.post("/api/approvals/{id}", status_code=204)

@@ -33,7 +33,7 @@ def posts_of(page):
     return posts
 
 
-@pytest.mark.parametrize(("gap", "verdict"), [(150, "Approve"), (400, "Deny")])
+@pytest.mark.parametrize(("gap", "verdict"), [(150, "Approve"), (400, "Deny"), (1200, "Approve")])
 def test_a_double_click_decides_one_request(console, waiting, gap, verdict):
     posts = posts_of(page := console("approvals"))
     expect(button(page, verdict)).to_have_count(3)

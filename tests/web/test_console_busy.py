@@ -188,8 +188,10 @@ def test_one_search_finds_any_id_and_the_pages_lead_to_each_other(api, console, 
         find(page, f"It said: (id {id}).")
         is_at(page, heading)
     call(api, "a b", "echo")
-    find(page, "store/a b")
-    is_at(page, "a b")
+    for typed in ("store/a b", '"store/a b"', "/agents/store/a b", "store / a b"):
+        page = console()
+        find(page, typed)
+        is_at(page, "a b")
     find(page, "nothing/at all")
     sees(page, "No error, request, run, trace or agent has that id")
     review(page, "console-find")

@@ -248,6 +248,9 @@ def test_a_ticket_goes_from_the_customer_to_the_manager(serve, projects, visit, 
 
         for page in (customer, own := sign_in(server.url, "MIA_KEY")):
             say(page, "My lamp sparks. Open a ticket.")
+            expect(button(page, "Approve")).to_be_visible()
+            listed = manager.request.get(f"{server.url}/api/approvals").json()
+            assert "mia" not in [each["requester"] for each in listed]
             press(page, "Approve")
         sees(card(own, "Your tickets"), "your own ticket, so another manager decides")
         manager.get_by_label("Reason").fill("We will call you today.")

@@ -14,6 +14,7 @@ from actors.agent.host_context import HostContext
 from actors.agent.instance import Instance
 from actors.agent.turns.turn import Turn
 from actors.errors import CallFailed
+from actors.observability.logger import logger
 
 MOST_CRASHES = 3
 _QUARANTINE_SECONDS = 5
@@ -39,6 +40,9 @@ def isolate(host: HostContext, agent: str) -> None:
 async def admit(turn: Turn, crashes: int, store_count: Callable[[int], None]) -> None:
     """Store that interrupted work is about to run again, or raise if it has crashed too often."""
     host = turn.lock.host
+    if turn.request or crashes > 1:  # A job is also run again after an ordinary stop of the app.
+        about = {"agent": turn.lock.buffer.agent}
+        logger.warning("Its process died while a request or a job was under way.", extra=about)
     if crashes >= MOST_CRASHES:
         if host.only:
             raise CrashLoop

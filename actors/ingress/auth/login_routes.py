@@ -98,6 +98,7 @@ async def log_in_with_token(request: Request, next: str = "/") -> Response:
     if int(request.headers.get("content-length", _FORM_BYTES)) >= _FORM_BYTES:
         raise InvalidInput(f"Send a form of less than {_FORM_BYTES:,} bytes, with its length.")
     token = parse_qs((await request.body()).decode("latin-1")).get("token", [""])[0].strip()
+    token = token.removeprefix("Bearer ").lstrip()  # It may have been copied from a header.
     principal = await access_control_of(request.scope).authenticator.by_token(token)
     next = _destination(request, next)
     if principal.user is None:

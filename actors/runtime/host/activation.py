@@ -53,8 +53,6 @@ _STAY_UNBORN_SECONDS = 1
 class ActivationHost(HostContext, Protocol):
     id: str
     draining: bool
-    last_crashed: str | None
-    """The last host whose crash this one has logged."""
     drain_seconds: float
     committer: Committer
     output: OutputWindows
@@ -94,10 +92,6 @@ class Activation:
     @property
     def _is_open(self) -> bool:
         return self.instance is not None and not self.instance.closed
-
-    @property
-    def _about(self) -> dict[str, str]:
-        return {"agent": self.agent}
 
     def receive(self, router: str, message: Attach | Request | StreamAck) -> None:
         instance = self.instance
@@ -159,7 +153,7 @@ class Activation:
         instance = self.instance
         if instance and not instance.closed:
             if interruption.deadline is None:
-                logger.warning("%s: an operator ended its work.", self.agent, extra=self._about)
+                logger.warning("An operator ended its work.", extra={"agent": self.agent})
             lifecycle.close(instance)
             instance.buffer.put(HEAD, INTERRUPTED, interruption.encode())
             self._release(crashed=True)
@@ -212,7 +206,6 @@ class Activation:
                 claim = claim._replace(head=await self._thaw(token, claim.head))
             if claim.head is None:
                 return self._end(None)
-            self._log_crash(claim.previous_owner)
             buffer = WriteBuffer(self.agent, token, claim.head, host.committer, self.abandon)
             interruption = Interruption.recent(claim.head)
             after_crash = claim.previous_owner is not None or interruption is not None
@@ -238,13 +231,6 @@ class Activation:
         if self._task is asyncio.current_task():
             self._task = None
         return None
-
-    def _log_crash(self, previous: str | None) -> None:
-        """Only the first of a shared host's many agents says so."""
-        if previous not in (None, self._host.id, self._host.last_crashed):
-            self._host.last_crashed = previous
-            message = "%s: the process that ran it has died, so it wakes in another."
-            logger.warning(message, self.agent, extra=self._about)
 
     async def _claim(self, token: str) -> Claim:
         host, attempts = self._host, 0

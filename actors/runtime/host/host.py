@@ -68,7 +68,6 @@ class Host:
         """The agent whose last request is oldest comes first."""
         self.watch_turns = TurnMonitor(self.activations).watch
         self.draining = False
-        self.last_crashed: str | None = None
         self.on_agent_left: Callable[[], None] = lambda: None
         self._build = build
         self.only = only

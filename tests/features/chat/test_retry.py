@@ -55,6 +55,25 @@ async def test_a_stop_before_the_first_token_is_stored_and_can_be_retried(roost,
     assert status_of((await open_chat()).messages[-1]) == "stopped"
     await chat.retry()
     assert texts(chat.messages) == ["Hello.", "", "Hello to you."]
+    assert told(roost) == [("user", "Hello.")]
+
+
+async def test_a_stopped_request_is_not_joined_to_the_next(roost, open_chat):
+    roost.model.will(Pause(), "Never.").will("It is on its way.")
+    chat = await open_chat()
+    reply = chat.send("Cancel my order.")
+    while not roost.model.requests:
+        await asyncio.sleep(0.01)
+    await chat.stop()
+    await reply
+
+    await chat.send("Where is my order?")
+
+    assert told(roost) == [
+        ("user", "Cancel my order."),
+        ("assistant", "[The user stopped this reply before it began.]"),
+        ("user", "Where is my order?"),
+    ]
 
 
 async def test_a_retry_repeats_no_tool_and_deletes_nothing(roost, open_chat):

@@ -113,7 +113,7 @@ async def test_an_agent_that_crashes_a_shared_host_gets_its_own(server, roost):
             await crasher.call("crash")
         assert await neighbour.call("pid") == pid
         await neighbour.close()
-    assert "the process that ran it has died" in server.output()
+    assert "crowded/crasher: Its process died" in server.output()
 
 
 @pytest.mark.parametrize(

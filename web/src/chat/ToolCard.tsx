@@ -12,7 +12,7 @@ import { inWords } from "./words";
 type Props = { part: ToolUIPart | DynamicToolUIPart; answer: (answer: Answer) => unknown };
 
 /** What Roost adds to a part's approval. */
-type Approval = { descriptor?: { by?: string }; by?: string; reason?: string };
+type Approval = { descriptor?: { by?: string }; by?: string; at?: string; reason?: string };
 
 const STATUSES: Record<string, string> = {
   "approval-requested": "needs approval",
@@ -24,6 +24,8 @@ const STATUSES: Record<string, string> = {
 export function ToolCard({ part, answer }: Props) {
   const approval = part.approval as Approval | undefined;
   const asks = part.state === "approval-requested";
+  // A request that a later message or a stop has ended has no time of decision.
+  const lapsed = part.state === "output-denied" && !approval?.at;
   const inputs = Object.entries(part.input ?? {}).map(([name, value]) => [name, asText(value)]);
   const summary = inputs.map(([, value]) => value).join(", ");
   return (
@@ -33,7 +35,7 @@ export function ToolCard({ part, answer }: Props) {
           <Wrench className="muted" />
           <strong>{inWords(getToolName(part))}</strong>
           <span className="grow clip muted">{summary.slice(0, 200)}</span>
-          <Status of={STATUSES[part.state] ?? "running"} />
+          <Status of={lapsed ? "not answered" : (STATUSES[part.state] ?? "running")} />
           <ChevronRight className="muted chevron" />
         </summary>
         <div className="stack tight">

@@ -24,6 +24,13 @@ const segment = encodeURIComponent;
 const matches = (pattern: RegExp) => (text: string) => text.toLowerCase().match(pattern) ?? [];
 const ifThere = (url: string, link: string) => read(url).then(() => link);
 
+/** An agent's id from one that is in quotes, is a URL's path or has spaces around its slash. */
+const asAgentId = (text: string) =>
+  text
+    .replace(/^["'`]|["'`]$/g, "")
+    .replace(/^\/agents\//, "")
+    .replace(/\s*\/\s*/, "/");
+
 const KINDS: Kind[] = [
   {
     kind: "Error",
@@ -32,7 +39,8 @@ const KINDS: Kind[] = [
   },
   {
     kind: "Request",
-    idsIn: matches(/\bcall_[0-9a-f]{24}\b/g),
+    idsIn: (text) =>
+      matches(/\b(call_)?[0-9a-f]{24}\b/g)(text).map((id) => `call_${id.slice(-24)}`),
     async locate(id) {
       const [call] = (await read<CallPage>(api("gateway/log", { id, limit: 1 }))).calls;
       return call && callLink(id, call.time + call.seconds);
@@ -55,7 +63,8 @@ const KINDS: Kind[] = [
   },
   {
     kind: "Agent",
-    idsIn: (text) => (/^[\w-]+\/./.test(text) && !text.startsWith(RUN_PREFIX) ? [text] : []),
+    idsIn: (text) =>
+      [text, asAgentId(text)].filter((id) => /^[\w-]+\/./.test(id) && !id.startsWith(RUN_PREFIX)),
     locate: (id) => ifThere(api("agent", { id }), to("agents", { id })),
   },
 ];

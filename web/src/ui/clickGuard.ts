@@ -6,12 +6,15 @@
 
 /** The longest pause that systems count as a double click by default. */
 const PAUSE_MILLISECONDS = 500;
+/** For a button that has taken the place of one like it, as the next row's Approve does. */
+const TWIN_MILLISECONDS = 2000;
 const BUTTONS = "button, .button";
 
 const cover = Object.assign(document.createElement("div"), { className: "click-cover" });
 let uncovering: ReturnType<typeof setTimeout> | undefined;
 let pointer: { x: number; y: number } | undefined;
 let aimedAt: { button?: Element | null; label?: string | null } = {};
+let clicked: typeof aimedAt = {};
 let pressed: { button: Element; time: number } | undefined;
 
 export function guardClicks() {
@@ -23,7 +26,7 @@ export function guardClicks() {
   // These would move the focus, or close a dialog as a click outside it does.
   for (const type of ["pointerdown", "mousedown", "click"]) cover.addEventListener(type, swallow);
   const changes = { subtree: true, childList: true, characterData: true };
-  new MutationObserver(() => aim() && coverPointer()).observe(document.body, changes);
+  new MutationObserver(() => aim() && coverNewButton()).observe(document.body, changes);
 }
 
 function follow({ clientX: x, clientY: y }: MouseEvent) {
@@ -44,7 +47,8 @@ function guard(event: MouseEvent) {
   if (!button || button.hasAttribute("data-repeats")) return;
   if (event.detail > 0) {
     follow(event);
-    return coverPointer();
+    clicked = aimedAt;
+    return coverPointer(PAUSE_MILLISECONDS);
   }
   // The click came from a key.
   if (pressed?.button === button && event.timeStamp - pressed.time < PAUSE_MILLISECONDS)
@@ -57,11 +61,16 @@ function ignoreHeldEnter(event: KeyboardEvent) {
   if (acts && event.repeat && event.key === "Enter") swallow(event);
 }
 
-function coverPointer() {
+function coverNewButton() {
+  const isTwin = aimedAt.button !== clicked.button && aimedAt.label === clicked.label;
+  coverPointer(isTwin ? TWIN_MILLISECONDS : PAUSE_MILLISECONDS);
+}
+
+function coverPointer(milliseconds: number) {
   Object.assign(cover.style, { left: `${pointer?.x}px`, top: `${pointer?.y}px` });
   if (!cover.isConnected) document.body.append(cover);
   clearTimeout(uncovering);
-  uncovering = setTimeout(() => cover.remove(), PAUSE_MILLISECONDS);
+  uncovering = setTimeout(() => cover.remove(), milliseconds);
 }
 
 function swallow(event: Event) {

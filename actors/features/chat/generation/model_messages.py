@@ -33,6 +33,7 @@ STATES = "providerState"
 
 _LEFT_OUT = "\n[Part of this is left out, because it is too long.]\n"
 _STILL_WAITING = "The call has not run: it is still waiting for approval or an answer."
+_STOPPED = "[The user stopped this reply before it began.]"
 _SHORTEST_TEXT = 200
 _URL_TYPES: dict[str, type[ImageUrl | AudioUrl]] = {"image": ImageUrl, "audio": AudioUrl}
 
@@ -69,8 +70,12 @@ class Rendering:
             last_note = (note or last_note) if _retried_by(message) else None
             states = message.get("metadata", {}).get(STATES, {})
             files = _result_files(message)
+            before = len(rendered)
             for number, step in enumerate(_steps(message)):
                 rendered += self._step(step, states.get(str(number)), files, unanswered)
+            # Or the request that was stopped would read as the first part of the next one.
+            if len(rendered) == before and _was_stopped(message):
+                rendered.append(ModelResponse([TextPart(_STOPPED)]))
         if not unanswered and not (rendered and isinstance(rendered[-1], ModelRequest)):
             rendered.append(ModelRequest([UserPromptPart("Go on.")]))
         return rendered
@@ -129,6 +134,10 @@ class Rendering:
 
 def _retried_by(message: UIMessage) -> str | None:
     return message.get("metadata", {}).get(RETRIED_BY) if message["role"] == "assistant" else None
+
+
+def _was_stopped(reply: UIMessage) -> bool:
+    return reply.get("metadata", {}).get("status") == "stopped" and not _retried_by(reply)
 
 
 def _up_to_last_call(reply: UIMessage) -> UIMessage:
