@@ -28,7 +28,8 @@ SHARED = {"ROOST_PLACEMENT": "shared"}
 
 @pytest.fixture(scope="module", params=["own", "shared"])
 def server(request, tmp_path_factory):
-    env = {"ROOST_PLACEMENT": request.param}
+    # Or agents would leave a full Redis for the object store, which the tests of that cover.
+    env = {"ROOST_PLACEMENT": request.param, "ROOST_STORAGE__HOT_BYTES": str(10**12)}
     with DevServer(LAB, tmp_path_factory.mktemp("trouble"), env, ["--no-reload"]) as server:
         yield server
 

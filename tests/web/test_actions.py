@@ -99,11 +99,14 @@ def test_a_double_click_on_send_stops_nothing_and_the_chat_outlasts_another_tab(
 def test_enter_pressed_twice_or_held_acts_once_and_confirms_nothing(console):
     posts = posts_of(page := console("agents", id="shelf/keys"))
     tab(page, "Call")
+    # A busy machine stretches the pause between the presses, so each event is told its time.
+    page.evaluate("Object.defineProperty(Event.prototype, 'timeStamp', { get: () => window.now })")
+    page.evaluate("window.now = 0")
     button(card(page, "plan"), "Call").press("Enter")
-    page.wait_for_timeout(200)
+    page.evaluate("window.now = 200")
     page.keyboard.down("Enter")
     sees(card(page, "plan"), "null")
-    page.wait_for_timeout(600)
+    page.evaluate("window.now = 2000")
     page.keyboard.down("Enter")
     page.keyboard.up("Enter")
 

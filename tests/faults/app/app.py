@@ -116,7 +116,7 @@ class Unfenced(Fenced):
     """Makes its own process, and no other, commit without a look at the token or the number."""
 
     def on_start(self):
-        check = "held[1] == ARGV[at] and ARGV[at + 1] - held[2]"
+        check = "held[1] == ARGV[at] and not held[4] and ARGV[at + 1] - held[2]"
         assert check in store.COMMIT.source
         store.COMMIT = Script(store.COMMIT.source.replace(check, "1"))
 

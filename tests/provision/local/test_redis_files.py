@@ -176,4 +176,6 @@ def test_the_room_of_deleted_data_comes_back(tmp_path, group, restarts):
 
     with RedisServer(folder, group) as server, redis.Redis.from_url(server.url) as client:
         wait_until(lambda: megabytes_in(folder) < 1, 30)
-        assert client.keys() == [b"roost:shop:{app}:format"]
+        assert set(client.keys()) - {b"roost:shop:{app}:shelf:backups"} == {
+            b"roost:shop:{app}:format"
+        }

@@ -74,6 +74,7 @@ def contents(*clients):
         key: (readers[client.type(key)](client, key), client.pexpiretime(key))
         for client in clients
         for key in client.scan_iter()
+        if not key.endswith(b":shelf:backups")  # Each backup notes its own place there.
     }
 
 
@@ -165,8 +166,8 @@ async def test_a_backup_of_a_cluster_is_of_one_moment(tmp_path):
         counting.cancel()
 
     for place in places:
-        found = {each.key: int(each.values[0]) for each in await entries_of(place.location)}
-        counts = [found[f"{{{partition}}}:count"] for partition in range(12)]
+        found = {each.key: each.values[0] for each in await entries_of(place.location)}
+        counts = [int(found[f"{{{partition}}}:count"]) for partition in range(12)]
         assert counts == sorted(counts, reverse=True)
         assert counts[0] - counts[-1] <= 1
     assert counts[0] > 1
