@@ -6,7 +6,7 @@ import { asText, count } from "../ui/format";
 import { change, useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { AgentList, KeysAndValues } from "./AgentList";
-import { type Activity, type AgentDetail, type AppDescription, api, to } from "./api";
+import { type Activity, type AgentDetail, type AppDescription, api, statusOf, to } from "./api";
 import { Files } from "./Files";
 import { History } from "./History";
 import { Jobs, StuckSends } from "./Jobs";
@@ -54,7 +54,7 @@ export function Agent({ id }: { id: string }) {
                 in <AgentLink id={agent.owner} />
               </span>
             )}
-            {agent && <Status of={agent.place ? "awake" : "asleep"} />}
+            {agent && <Status of={statusOf(agent)} />}
           </span>
         }
       >

@@ -4,7 +4,7 @@ import { useLive } from "../ui/http";
 import { Heading } from "../ui/Shell";
 import { Table } from "../ui/Table";
 import { Agent } from "./Agent";
-import { type AgentSummary, type AppDescription, api, RUN_PREFIX, to } from "./api";
+import { type AgentSummary, type AppDescription, api, RUN_PREFIX, statusOf, to } from "./api";
 import { EraseUser } from "./EraseUser";
 import { Pages } from "./paging";
 import { Choice, Live, Search } from "./parts";
@@ -82,7 +82,7 @@ export function Agents() {
                     ),
                   ],
                   ["Kind", ({ kind }) => kind, "muted nowrap"],
-                  ["Status", ({ place }) => <Status of={place ? "awake" : "asleep"} />],
+                  ["Status", (agent) => <Status of={statusOf(agent)} />],
                   [
                     "Runs on",
                     ({ place }) => place && `${place.address} · pid ${place.pid}`,

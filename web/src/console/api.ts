@@ -39,6 +39,7 @@ export type AgentSummary = {
   kind: string;
   name: string;
   owner: string | null;
+  cold: boolean;
   path: string;
   place: Place | null;
 };
@@ -52,6 +53,9 @@ export type WaitingJob = Job & {
 };
 export type KvPage = { values: Record<string, unknown>; total: number; next: string | null };
 export type Activity = { turn_seconds: number | null; waiting: number; stack: string };
+export const statusOf = ({ place, cold }: AgentSummary) =>
+  place ? "awake" : cold ? "cold" : "asleep";
+
 export type AgentDetail = AgentSummary & {
   problem: string | null;
   placement: string | null;
