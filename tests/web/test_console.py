@@ -112,7 +112,7 @@ def test_an_agent_is_called_inspected_and_destroyed(console, review):
     press(page, "Destroy")
     press(page.get_by_role("dialog"), "Destroy")
     expect(page.get_by_role("heading", name="Agents")).to_be_visible()
-    expect(page.get_by_text(name)).to_have_count(0)
+    expect(page.get_by_text(name)).to_have_text([f"{name} copy"])
 
 
 def test_sql_changes_only_when_asked_and_its_csv_runs_no_formula(console, api, review):
