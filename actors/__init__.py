@@ -45,7 +45,9 @@ if TYPE_CHECKING:
     from actors.features.tools import Approval as Approval
     from actors.features.tools import Tool as Tool
     from actors.features.tools import ToolContext as ToolContext
+    from actors.features.tools import instruction_source as instruction_source
     from actors.features.tools import tool as tool
+    from actors.features.tools import tool_source as tool_source
     from actors.features.workflows.errors import StepFailed as StepFailed
     from actors.features.workflows.info import RunInfo as RunInfo
     from actors.features.workflows.status import RunStatus as RunStatus

@@ -148,6 +148,15 @@ def tool_source(method: F) -> F:
     return method
 
 
+def instruction_source(method: F) -> F:
+    """Mark a method that returns text to follow the instructions of each of a chat's replies.
+
+    It runs in a turn, and may be async.
+    """
+    method._roost_instruction_source = True  # type: ignore[attr-defined]
+    return method
+
+
 def as_tool(offered: Tool | Callable[..., Any], owner: object = None) -> Tool:
     """Make a `Tool` of a function. Methods of the agent `owner` or its features run in a turn."""
     if isinstance(offered, Tool):
@@ -172,6 +181,10 @@ def marked_tools(agent: object) -> list[Tool]:
 
 def tool_sources(agent: object) -> list[Callable[[], Any]]:
     return _marked_methods(agent, "_roost_tool_source")
+
+
+def instruction_sources(agent: object) -> list[Callable[[], Any]]:
+    return _marked_methods(agent, "_roost_instruction_source")
 
 
 def features_with(agent: object, *marks: str) -> list[object]:

@@ -42,3 +42,16 @@ async def test_the_hook_for_a_replys_end(page):
 
 def test_each_setting_has_a_row():
     assert [name for name in ChatAgent.__annotations__ if f"| `{name}` |" not in PAGE] == []
+
+
+async def test_a_feature_adds_to_the_instructions_and_the_tools():
+    page = {"__name__": __name__}
+    for example in examples("features.md"):
+        if "class Glossary" in example:
+            exec("from actors import Feature\n" + example, page)
+    async with Sandbox(App([page["Tutor"]])) as roost:
+        roost.model.will(Call("define_tack")).will("Turn.")
+        await page["Tutor"].named("a").ask("What is a tack?")
+    told = "You teach sailing.\n\nYou can look up these terms: tack."
+    assert roost.model.requests[0].messages[0] == {"role": "system", "content": told}
+    assert roost.model.requests[1].last["content"] == "To turn the bow through the wind."

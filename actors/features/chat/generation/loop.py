@@ -47,6 +47,7 @@ from actors.features.chat.generation.model_messages import Rendering, result_of,
 from actors.features.chat.generation.tool_runner import ToolRunner, failure, success
 from actors.features.chat.generation.toolbox import ToolList, tools_of, value_of
 from actors.features.chat.recorder import Recorder
+from actors.features.chat.settings import ChatSettings
 from actors.features.chat.store.context_window import (
     BYTES_PER_TOKEN,
     LEAST_BYTES,
@@ -55,7 +56,7 @@ from actors.features.chat.store.context_window import (
 )
 from actors.features.chat.store.pending_calls import call_in, decision_of, open_calls
 from actors.features.mcp_client.feature import McpServers
-from actors.features.tools import ReplyWriter
+from actors.features.tools import ReplyWriter, instruction_sources
 from actors.observability.logger import logger
 from actors.protocol.ui_messages import Part, UIMessage, is_tool, text_of, tool_name
 
@@ -87,14 +88,19 @@ async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> 
     if options.tools is None:
         await McpServers.of(recorder.chat.agent).wait_for_tools(recorder.request.origin.user)
     async with recorder.turn():
-        instructions = await value_of(options.instructions or recorder.chat.agent.instructions)
+        instructions = await _instructions(recorder.chat.agent, options)
         runner = ToolRunner(recorder, reply, await tools_of(recorder, options.tools))
     try:
-        output = await _ModelLoop(recorder, runner, options, instructions or "").run()
+        output = await _ModelLoop(recorder, runner, options, instructions).run()
         if output is not None and not isinstance(output, str):
             reply.data("output", output)
     except UnexpectedModelBehavior as error:
         raise ModelFailed(f"The model gave no usable answer: {error.message}") from None
+
+
+async def _instructions(agent: ChatSettings[Any], options: Options) -> str:
+    sources = [options.instructions or agent.instructions, *instruction_sources(agent)]
+    return "\n\n".join(filter(None, [await value_of(source) for source in sources]))
 
 
 class _ModelLoop(AbstractCapability[Any]):
