@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 FOLDER_VARIABLE = "ROOST_NODE_FOLDER"
 ADDRESS_VARIABLE = "ROOST_NODE_IP"
@@ -22,6 +23,19 @@ def on_a_node() -> bool:
 
 def node_folder() -> Path:
     return Path(os.environ.get(FOLDER_VARIABLE) or Path.home() / ".roost-node")
+
+
+class TlsFiles(NamedTuple):
+    """PEM files with which nodes prove to each other that they belong to one cluster."""
+
+    authority: Path
+    certificate: Path
+    key: Path
+
+
+def tls_files(folder: Path) -> TlsFiles:
+    """Where the node that has this folder keeps them."""
+    return TlsFiles(*(folder / "tls" / name for name in ("authority.crt", "node.crt", "node.key")))
 
 
 def node_memory() -> int:

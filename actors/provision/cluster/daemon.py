@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 
 from actors.errors import SetupError
+from actors.provision.cluster import certificates
 from actors.provision.files import try_lock, write_private
 from actors.provision.local import key_file, ray_settings
 from actors.provision.local.redis_server import RedisServer
@@ -51,7 +52,9 @@ def run(head: str | None, address: str | None) -> None:
         address = address or _own_address(head)
         token = _ray_token()
         write_private(folder / "token", token)
+        tls = certificates.issue(folder, token, address)
         variables = ray_settings.worker_environment(folder / "token") | {
+            **certificates.ray_variables(tls),
             **{name: os.environ[name] for name in _FROM_THE_AUTOSCALER if name in os.environ},
             FOLDER_VARIABLE: str(folder),
             ADDRESS_VARIABLE: address,

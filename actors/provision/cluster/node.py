@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import signal
+import socket
 import sys
 import threading
 import time
@@ -93,6 +94,10 @@ def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     variables, slots = dict(os.environ), _slots()
     is_head = variables[HEAD_VARIABLE] == variables[ADDRESS_VARIABLE]
+    if not is_head:
+        # Ray checks the head's certificate, which cannot know the names that others give the head.
+        head = socket.gethostbyname(variables[HEAD_VARIABLE])
+        variables[HEAD_VARIABLE] = os.environ[HEAD_VARIABLE] = head
     os.environ.update(_RAY_LOGS)
     with ProcessGroup() as group, Launcher(group, variables, _RAY_LOGS) as launcher:
         launcher.preload([])

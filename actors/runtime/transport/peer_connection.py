@@ -1,17 +1,22 @@
 """One connection between two peers: batches of messages, each after its length.
 
 Each side first proves that it knows the app's secret. A batch holds what is ready, and never waits.
+Between the nodes of a cluster, all of this is inside TLS.
 """
 
 import asyncio
 import hmac
 import socket
+import ssl
 from collections.abc import Callable
 from typing import cast
 
 import msgspec
 
+from actors.observability.logger import logger
+from actors.runtime.node_environment import TlsFiles
 from actors.runtime.transport.mesh import Message
+from actors.runtime.transport.tls import TlsSession
 from actors.storage import batching
 
 _LENGTH_BYTES = 4
@@ -30,6 +35,7 @@ class PeerConnection(asyncio.Protocol):
         self,
         own_id: str,
         secret: str,
+        tls_files: TlsFiles | None,
         peer: str | None,
         on_greeted: Callable[["PeerConnection"], None],
         deliver: Callable[[str, list[Message]], None],
@@ -40,6 +46,8 @@ class PeerConnection(asyncio.Protocol):
         self.closed = asyncio.Event()
         self._own_id = own_id
         self._secret = secret.encode()
+        self._tls_files = tls_files
+        self._tls: TlsSession | None = None
         self._dialled = peer is not None
         self._on_greeted = on_greeted
         self._deliver = deliver
@@ -85,11 +93,15 @@ class PeerConnection(asyncio.Protocol):
         if self.closed.is_set():
             self._transport.abort()
             return
-        _enable_keepalive(transport.get_extra_info("socket"))
-        if self._dialled:
-            self._say_hello()
-        else:
+        connection = transport.get_extra_info("socket")
+        if connection.family != socket.AF_UNIX:
+            _enable_keepalive(connection)
+            if self._tls_files:
+                self._tls = TlsSession(self._tls_files, self._dialled, self._transport.write)
+        if not self._dialled:
             self._loop.call_later(_HELLO_SECONDS, self._abort_if_untrusted)
+        elif not self._tls:
+            self._say_hello()
 
     def _abort_if_untrusted(self) -> None:
         if not self._trusted:
@@ -101,12 +113,27 @@ class PeerConnection(asyncio.Protocol):
             self._on_lost(self)
 
     def data_received(self, data: bytes) -> None:
+        if self._tls and not (data := self._decrypt(self._tls, data)):
+            return
         unread = self._unread
         if not unread and self._trusted and len(data) - _LENGTH_BYTES == int.from_bytes(data[:4]):
             batching.handle_input(self._deliver, self.peer, _batches.decode(data[_LENGTH_BYTES:]))
             return
         unread += data
         batching.handle_input(self._read_batches)
+
+    def _decrypt(self, tls: TlsSession, data: bytes) -> bytes:
+        was_open = tls.is_open
+        try:
+            data = tls.receive(data)
+        except ssl.SSLError as error:
+            if self._dialled:
+                logger.warning("TLS failed on the link to %s: %s", self.peer, error)
+            self.abort()
+            return b""
+        if self._dialled and tls.is_open and not was_open:
+            self._say_hello()
+        return data
 
     def _read_batches(self) -> None:
         unread = self._unread
@@ -126,7 +153,8 @@ class PeerConnection(asyncio.Protocol):
     def _write(self, value: object) -> None:
         assert self._transport is not None
         body = _encoder.encode(value)
-        self._transport.write(len(body).to_bytes(_LENGTH_BYTES) + body)
+        write = self._tls.send if self._tls else self._transport.write
+        write(len(body).to_bytes(_LENGTH_BYTES) + body)
 
     def _say_hello(self) -> None:
         self._write((self._own_id, self._proof(self._own_id, self.peer, self._dialled)))
@@ -154,8 +182,6 @@ class PeerConnection(asyncio.Protocol):
 
 def _enable_keepalive(connection: socket.socket) -> None:
     """Notice a machine that vanishes. The kernel answers these probes even for a busy process."""
-    if connection.family == socket.AF_UNIX:
-        return
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for name, value in (("TCP_KEEPIDLE", 5), ("TCP_KEEPINTVL", 2), ("TCP_KEEPCNT", 5)):
         if hasattr(socket, name):

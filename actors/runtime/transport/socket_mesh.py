@@ -1,4 +1,4 @@
-"""The mesh on real sockets: TCP between nodes, and on Linux a Unix socket within one."""
+"""The mesh on real sockets: TLS between nodes, and on Linux a Unix socket within one."""
 
 import asyncio
 import socket
@@ -9,6 +9,7 @@ from functools import partial
 
 import msgspec
 
+from actors.runtime.node_environment import node_folder, on_a_node, tls_files
 from actors.runtime.transport.mesh import Mesh, Message
 from actors.runtime.transport.peer_connection import PeerConnection
 from actors.storage.store import StoreUnavailable
@@ -34,6 +35,7 @@ class SocketMesh(Mesh):
     def __init__(self, secret: str, find: Callable[[str], Awaitable[Address | None]]) -> None:
         super().__init__()
         self._secret = secret
+        self._tls_files = tls_files(node_folder()) if on_a_node() else None
         self._find = find
         self._loop = asyncio.get_running_loop()
         self._links: dict[str, list[PeerConnection]] = {}
@@ -97,7 +99,9 @@ class SocketMesh(Mesh):
         self.deliver(self.id, messages)
 
     def _new_link(self, peer: str | None) -> PeerConnection:
-        return PeerConnection(self.id, self._secret, peer, self._add, self.deliver, self._ended)
+        return PeerConnection(
+            self.id, self._secret, self._tls_files, peer, self._add, self.deliver, self._ended
+        )
 
     def _add(self, link: PeerConnection) -> None:
         self._links.setdefault(link.peer, []).append(link)
