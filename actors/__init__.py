@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from actors.features.mcp_server.decorators import hints as hints
     from actors.features.mcp_server.decorators import prompt as prompt
     from actors.features.mcp_server.decorators import resource as resource
+    from actors.features.python_tool.tool import python_tool as python_tool
     from actors.features.threads.agent import Threads as Threads
     from actors.features.threads.thread_list import Thread as Thread
     from actors.features.threads.thread_list import ThreadMatch as ThreadMatch

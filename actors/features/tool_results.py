@@ -27,6 +27,7 @@ class ResultFile:
     media_type: str
     url: str
     """A data URL, or a link."""
+    name: str | None = None
 
 
 @dataclass

@@ -68,6 +68,8 @@ class ToolContext:
     """Who approved the call, if it needed an approval."""
     reply: ReplyWriter | None = None
     """The chat reply that made the call, to add sources, files or data to."""
+    agent: Any = None
+    """The agent whose model made the call."""
 
 
 @dataclass(frozen=True)

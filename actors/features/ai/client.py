@@ -72,7 +72,9 @@ class AI:
         user: str | None,
         before_call: Callable[[], Awaitable[object]],
         http: "httpx2.AsyncClient | None" = None,
+        owner: object = None,
     ) -> None:
+        self._owner = owner
         self._base_url = base_url
         self._key = key
         self._agent = agent
@@ -127,7 +129,7 @@ class AI:
                 if not is_cut_off(
                     function.get("arguments") or "", ending, is_last=call is calls[-1]
                 ):
-                    result = await _result_of(call, offered, self._runner)
+                    result = await _result_of(call, offered, self._runner, self._owner)
                 messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
         raise ModelFailed(f"The model was still calling tools after {max_steps} steps.")
 
@@ -295,14 +297,16 @@ def _sendable(call: Json) -> Json:
     return {"id": call["id"], "type": "function", "function": function}
 
 
-async def _result_of(call: Json, tools: Mapping[str, Tool], agent: str) -> str | list[Json]:
+async def _result_of(
+    call: Json, tools: Mapping[str, Tool], agent: str, owner: object
+) -> str | list[Json]:
     """Run one call, and return what the model is told."""
     function = call.get("function") or {}
     name, given = function.get("name") or "", None
     with suppress(msgspec.DecodeError):
         given = msgspec.json.decode(function["arguments"])
     caller = turn.caller if (turn := current_turn.get()) else None
-    context = ToolContext(caller.user if caller else None, secrets.token_hex(16))
+    context = ToolContext(caller.user if caller else None, secrets.token_hex(16), agent=owner)
     try:
         tool, arguments = check_call(tools, name, given)
         with tracing.inside(gen_ai.begin_tool(tool.name, call["id"], agent)):

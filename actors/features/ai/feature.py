@@ -22,4 +22,5 @@ def models_of(instance: Instance, agent: str, user: str | None) -> "AI":
     from actors.features.ai.client import AI
 
     url, key, http = instance.host.gateway
-    return AI(url, key, agent=agent, user=user, before_call=instance.buffer.stored, http=http)
+    stored, owner = instance.buffer.stored, instance.agent
+    return AI(url, key, agent=agent, user=user, before_call=stored, http=http, owner=owner)

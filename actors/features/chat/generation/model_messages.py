@@ -177,6 +177,7 @@ def file_chunk(call_id: str, file: ResultFile) -> Chunk:
         "url": file.url,
         "mediaType": file.media_type,
         "providerMetadata": about,
+        **({"filename": file.name} if file.name else {}),
     }
 
 

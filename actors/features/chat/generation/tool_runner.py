@@ -122,7 +122,8 @@ class ToolRunner:
     async def _run(self, call: Part, tool: Tool, arguments: Json) -> None:
         key = hashlib.sha256(f"{self._chat.instance.life}:{call['toolCallId']}".encode())
         user = self._recorder.request.origin.user
-        context = ToolContext(user, key.hexdigest()[:32], decision_of(call), self._reply)
+        reply, agent = self._reply, self._chat.agent
+        context = ToolContext(user, key.hexdigest()[:32], decision_of(call), reply, agent=agent)
         work = partial(run_call, tool, arguments, context, thread=not tool.in_turn)
         run = self._run_in_turn if tool.in_turn else self.run_outside_turn
         try:

@@ -1,0 +1,1 @@
+"""`python_tool()`: real CPython for a model, in a sandbox, on the agent's files."""

@@ -1,0 +1,1 @@
+"""What runs inside the sandbox. It imports nothing of Roost, and the host trusts none of it."""
