@@ -115,14 +115,14 @@ class Chat:
         return self._request([prompt], "submit-message", body, rewinds=False)
 
     def edit(self, message_id: str, text: str, *, files: Iterable[File] = ()) -> Reply:
-        """Replace a user message, drop all that follows it, and start a new reply."""
+        """Replace a user message and start a new reply. The agent keeps the earlier version."""
         *earlier, old = self._up_to(message_id)
         if old["role"] != "user":
             raise InvalidInput(f"Only a user's message can be edited, and {message_id} is not one.")
         return self._request([*earlier, {**old, "parts": _parts(text, files)}], "submit-message")
 
     def regenerate(self, message_id: str | None = None) -> Reply:
-        """Drop that reply, by default the last, and all that follows it, and start it again."""
+        """Have that reply, by default the last, written again. The agent keeps the earlier one."""
         messages = self._up_to(message_id) if message_id else self.messages
         while messages and messages[-1]["role"] != "user":
             messages.pop()

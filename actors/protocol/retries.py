@@ -23,6 +23,11 @@ def is_unfinished(message: UIMessage) -> bool:
     return True
 
 
+def never_began(reply: UIMessage | None) -> bool:
+    """Whether this message only marks a reply that failed or was stopped before its first chunk."""
+    return reply is not None and not reply["parts"] and is_unfinished(reply)
+
+
 def reply_to_retry(newest_first: Iterable[UIMessage]) -> UIMessage | None:
     """The newest unfinished reply that has not been retried, unless a user has written since."""
     for message in newest_first:

@@ -45,7 +45,7 @@ class ChatAgent(ChatHooks[S]):
         """
         chat, id = self._chat, id or new_id()
         queued = any(each.prompt_id == id for each in chat.requests.all())
-        if not queued and chat.history.position_of(id) is None:
+        if not queued and not chat.has_message(id):
             user = self.caller.user if self.caller else None
             caused_by = None if user else chat.instance.user_id
             origin = Origin(user, caused_by=caused_by, trace=tracing.current())
@@ -76,7 +76,7 @@ class ChatAgent(ChatHooks[S]):
 
     @early_stop.always_stops
     def clear_messages(self) -> None:
-        """Delete the history, and end every reply."""
+        """Delete the history with all its versions, and end every reply."""
         self._chat.clear()
 
     @classmethod

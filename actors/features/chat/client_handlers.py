@@ -7,7 +7,7 @@ from urllib.parse import unquote
 from weakref import WeakKeyDictionary, WeakSet
 
 from actors.agent.connection import Connection
-from actors.agent.definition.decorators import on_event, on_frame, on_route
+from actors.agent.definition.decorators import on_event, on_frame, on_route, rpc
 from actors.errors import Forbidden, InvalidInput, LimitExceeded, NotFound, RoostError, UserError
 from actors.features.chat.clients import wire
 from actors.features.chat.conversation import Conversation
@@ -51,11 +51,6 @@ def _on_write(frame_type: str) -> Callable[[_Handler], Callable[..., Any]]:
     return decorate
 
 
-def _never_began(reply: UIMessage | None) -> bool:
-    """Whether this message only marks a reply that failed or was stopped before its first chunk."""
-    return reply is not None and not reply["parts"] and retries.is_unfinished(reply)
-
-
 class ClientHandlers:
     """A base class of the chat feature."""
 
@@ -83,6 +78,23 @@ class ClientHandlers:
             self._catch_up(connection)
             if stream and not stream.silent:
                 stream.offer(connection)
+        if versions := chat.shown_versions():
+            connection.send(wire.versions(versions))
+
+    @rpc(readonly=True)
+    def list_versions(self) -> dict[str, list[str]]:
+        """For each shown message that has other versions, the ids of them all, oldest first."""
+        return self.conversation.shown_versions()
+
+    @rpc
+    def switch_version(self, message_id: str) -> None:
+        """Show that message, and what last followed it, in place of the present version."""
+        self.conversation.switch_version(message_id)
+
+    @rpc
+    def delete_version(self, message_id: str) -> None:
+        """Delete a version that is not shown, and all that follows it."""
+        self.conversation.delete_version(message_id)
 
     @_on_write(CANCEL_FRAME)
     def cancel(self, connection: Connection, data: bytes) -> None:
@@ -104,11 +116,15 @@ class ClientHandlers:
             return
         request = ChatRequest("answer", asked.origin, asked.id, last.id, from_client=True)
         stored, prompt = chat.history.find(last.id), None
+        if stored is None and chat.versions.is_hidden(last.id):
+            raise InvalidInput(
+                "That message is in another version of the chat. Switch to it first."
+            )
         queued = any(last.id in (each.prompt_id, each.reply_id) for each in queue)
         request.rewinds = stored is not None
         wanted, regenerates = True, asked.trigger == "regenerate-message"
         # After an error, the AI SDK's `sendMessage()` sends the client's list again as it is.
-        if asked.trigger == retries.TRIGGER or (_never_began(stored) and not regenerates):
+        if asked.trigger == retries.TRIGGER or (retries.never_began(stored) and not regenerates):
             self._retry(connection, last.id, asked)
             return
         if stored is None or stored["role"] == "user":
@@ -134,7 +150,7 @@ class ClientHandlers:
         queued = {id for each in chat.requests.all() for id in (each.prompt_id, each.reply_id)}
         for given in reversed(wire.read(data, wire.MessageList).messages[-chat.agent.page_size :]):
             head = wire.read(given, wire.MessageHead, "message")
-            if head.id in queued or chat.history.position_of(head.id) is not None:
+            if head.id in queued or chat.has_message(head.id):
                 break
             queued.add(head.id)
             if head.role == "user":
@@ -220,7 +236,7 @@ class ClientHandlers:
     def _is_unanswered(self, prompt_id: str) -> bool:
         history = self.conversation.history
         reply = history.after(prompt_id)
-        return reply is None or (_never_began(reply) and history.is_last(reply["id"]))
+        return reply is None or (retries.never_began(reply) and history.is_last(reply["id"]))
 
     def _skip(self, connection: Connection, request_id: str) -> None:
         self.conversation.clients.show(connection)

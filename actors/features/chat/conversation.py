@@ -29,11 +29,13 @@ from actors.features.chat.store.context_window import ContextWindow
 from actors.features.chat.store.history import History
 from actors.features.chat.store.pending_calls import PendingCalls, call_in, end_call, open_calls
 from actors.features.chat.store.request_queue import ChatRequest, Origin, RequestQueue, new_id
+from actors.features.chat.store.versions import Versions
 from actors.protocol.messages import Arguments, Failure
 from actors.protocol.retries import RETRIED_BY, is_unfinished, reply_to_retry
 from actors.protocol.ui_messages import UIMessage, is_tool
 
 MESSAGES_PART = "messages"
+HIDDEN_PART = "hidden-messages"
 SUB_AGENT_PREFIX = "helper:"
 """Starts the keys of the destroy hooks that destroy this chat's private sub-agents."""
 STOP_PREFIX = "asked:"
@@ -53,8 +55,10 @@ class Conversation:
         self.instance = instance = instance_of(agent)
         self.requests = RequestQueue(instance.records("replies"))
         self.events = events = ChatEvents(agent, self.requests)
-        self.history = History(
-            instance.records(MESSAGES_PART), events if events.is_wanted else None
+        listener = events if events.is_wanted else None
+        self.history = History(instance.records(MESSAGES_PART), listener)
+        self.versions = Versions(
+            self.history, instance.records(HIDDEN_PART), instance.records("versions"), listener
         )
         self.pending = PendingCalls(agent, instance.records("waits"))
         self.context = ContextWindow(agent, self.history, instance.records("context"))
@@ -79,6 +83,31 @@ class Conversation:
             base = self.history.find(request.reply_id)
             self._streams[request.id] = ReplyStream(self.instance, request, base)
         return self._streams[request.id] if request else None
+
+    def has_message(self, id: str) -> bool:
+        """Whether any version of the chat has it."""
+        return self.history.position_of(id) is not None or self.versions.is_hidden(id)
+
+    def shown_versions(self) -> dict[str, list[str]]:
+        running = self.requests.first()
+        return self.versions.of_shown(running.reply_id if running and running.rewinds else None)
+
+    def switch_version(self, id: str) -> None:
+        if self.history.position_of(id) is not None:
+            return
+        position, path = self.versions.path_through(id)
+        if self.requests.first():
+            raise InvalidInput("A reply is being written. Stop it, or switch once it has ended.")
+        self._hide_from(position)
+        self.versions.show(path)
+        self.clients.show()
+        self._send_versions()
+
+    def delete_version(self, id: str) -> None:
+        if self.history.position_of(id) is not None:
+            raise InvalidInput("That version is the one being shown. Switch to another first.")
+        self.versions.delete(id)
+        self._send_versions()
 
     def update(self, message: UIMessage) -> None:
         self.history.put(message)
@@ -183,6 +212,7 @@ class Conversation:
         for call_id in self.pending.all():
             self.pending.remove(call_id)
         self.history.clear()
+        self.versions.clear()
         self.requests.clear()
         self.context.forget()
         outbox = self.instance.get(Outbox)
@@ -218,12 +248,16 @@ class Conversation:
         is_kept = stream.has_message or outcome != "completed"
         if is_kept:
             self.history.put(message)
+        elif request.rewinds and (earlier := self.versions.newest_at_end()):
+            self.versions.show(self.versions.path_through(earlier)[1])
         follower = None
         if request.tools_only and outcome == "completed" and not open_calls(message):
             follower = ChatRequest("answer", request.origin, follows=request.reply_id)
         self.requests.replace(request.id, follower)
         self.clients.show_stored()
         self.clients.end(request, outcome, error, stream.continues)
+        if request.rewinds and not is_kept:
+            self._send_versions()
         if is_kept:
             if is_unfinished(message):  # At the final frame, clients drop a reply that is empty.
                 self.clients.show_stored()
@@ -294,11 +328,13 @@ class Conversation:
             if (position := self.history.position_of(request.prompt_id or "")) is None:
                 self.clients.end(request, "skipped")
                 return False
-            self._rewind(position if prompt else position + 1)
+            self._rewind(position, prompt)
         if prompt:
             if request.from_client and request.action == "answer":
                 self._end_calls_waiting_for(request.origin)
             self.history.put(prompt)
+        if request.rewinds:
+            self._send_versions()
         return request.action == "answer"
 
     def _can_resume(self, message: UIMessage) -> bool:
@@ -307,12 +343,23 @@ class Conversation:
         waiting = self.pending.of(message["id"])
         return not waiting or any(call["toolCallId"] not in waiting for call in open_calls(message))
 
-    def _rewind(self, length: int) -> None:
-        self.history.truncate(length)
-        self.context.rewind(length)
-        for call_id, pending in self.pending.all().items():
-            if self.history.position_of(pending.reply_id) is None:
-                self.pending.remove(call_id)
+    def _rewind(self, position: int, prompt: UIMessage | None) -> None:
+        """Make way for an edit of the message at this position, or else for a new reply to it."""
+        is_edit = prompt is not None and prompt["parts"] != self.history[position]["parts"]
+        self._hide_from(end := position if is_edit else position + 1, for_edit=is_edit)
+        self.versions.keep_newest(end, self.agent.max_versions - 1)
+
+    def _hide_from(self, position: int, *, for_edit: bool = False) -> None:
+        for reply_id in {pending.reply_id for pending in self.pending.all().values()}:
+            at = self.history.position_of(reply_id)
+            if at is not None and at >= position:
+                self.history.put(self._end_message(self.history[at], "aborted"))
+        self.versions.hide_from(position, for_edit=for_edit)
+        self.context.rewind(position)
+
+    def _send_versions(self) -> None:
+        if self.instance.connections.by_socket:
+            self.agent.broadcast(wire.versions(self.shown_versions()))
 
     def _end_calls_waiting_for(self, origin: Origin) -> None:
         """End the calls that wait for a user who wrote again. Calls for other users still wait."""

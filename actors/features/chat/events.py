@@ -1,7 +1,7 @@
 """Runs the hooks for a chat's changes, just before the turn that made them commits."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
@@ -25,7 +25,7 @@ class ChatEventHooks(ChatSettings[S]):
         """A message was added or changed. A reply counts only when it ends or starts to wait."""
 
     def on_messages_removed(self, ids: list[str]) -> Any:
-        """An edit, a regeneration or a clear has deleted these messages."""
+        """These messages have been deleted. One that is kept as an earlier version has not."""
 
     def on_reply_end(self, message: UIMessage) -> Any:
         """A reply has completed, failed or been stopped. Its `metadata["status"]` says which."""
@@ -33,7 +33,7 @@ class ChatEventHooks(ChatSettings[S]):
 
 @dataclass
 class ChatChanges:
-    """What one turn has done to a chat. The removals came first."""
+    """What one turn has done to the history that is shown. The removals came first."""
 
     removed: list[str] = field(default_factory=list)
     stored: list[UIMessage] = field(default_factory=list)
@@ -64,13 +64,24 @@ class ChatEvents:
         self._batch: _Batch | None = None
 
     def stored(self, id: str, data: bytes) -> None:
-        self._open_batch().stored[id] = data
+        self._open_batch().all_versions.stored[id] = data
+        self.shown_again(id, data)
 
     def removed(self, ids: list[str]) -> None:
         batch = self._open_batch()
-        batch.removed += ids
-        for id in ids:
-            batch.stored.pop(id, None)
+        batch.all_versions.remove(ids, never_announced=batch.new_hidden)
+        self.hidden(ids)
+
+    def hidden(self, ids: list[str]) -> None:
+        self._open_batch().shown.remove(ids)
+
+    def shown_again(self, id: str, data: bytes) -> None:
+        self._open_batch().shown.stored[id] = data
+
+    def stored_hidden(self, id: str, data: bytes) -> None:
+        batch = self._open_batch()
+        batch.all_versions.stored[id] = data
+        batch.new_hidden.add(id)
 
     def reply_ended(self, message: UIMessage) -> None:
         if self.is_wanted:
@@ -82,11 +93,12 @@ class ChatEvents:
 
     async def announce(self, turn: Turn, batch: "_Batch") -> None:
         running = self._requests.first()
-        if running:
-            batch.stored.pop(running.reply_id, None)
-        changes = ChatChanges(batch.removed, list(map(decode, batch.stored.values())), batch.ended)
+        unfinished = running.reply_id if running else None
         for watcher in self._watchers:
-            watcher.child_chat_changed(self._instance, turn, changes)
+            watcher.child_chat_changed(self._instance, turn, batch.shown.read(unfinished, batch))
+        if not self.has_hooks:
+            return
+        changes = batch.all_versions.read(unfinished, batch)
         removed = [id for id in changes.removed if not batch.skips(id)]
         arguments: tuple[list[Any], ...] = (
             [removed] if removed else [],
@@ -117,13 +129,29 @@ class ChatEvents:
         return self._batch
 
 
+@dataclass
+class _Writes:
+    stored: dict[str, bytes] = field(default_factory=dict)
+    removed: list[str] = field(default_factory=list)
+
+    def remove(self, ids: list[str], never_announced: Container[str] = ()) -> None:
+        self.removed += [id for id in ids if id not in never_announced]
+        for id in ids:
+            self.stored.pop(id, None)
+
+    def read(self, unfinished: str | None, batch: "_Batch") -> ChatChanges:
+        stored = [decode(data) for id, data in self.stored.items() if id != unfinished]
+        return ChatChanges(self.removed, stored, batch.ended)
+
+
 class _Batch(Participant):
     order = -1  # The hooks may change the state.
 
     def __init__(self, events: ChatEvents) -> None:
         self._events: ChatEvents | None = events
-        self.stored: dict[str, bytes] = {}
-        self.removed: list[str] = []
+        self.shown = _Writes()
+        self.all_versions = _Writes()
+        self.new_hidden: set[str] = set()
         self.ended: list[UIMessage] = []
         self.skips: Callable[[str], bool] = lambda id: False
 

@@ -37,7 +37,7 @@ class Chat(ClientHandlers, Feature[ChatHooks[Any]]):
 
     def check(self, cls: type[ChatHooks[Any]]) -> None:
         check_tools(cls)
-        for name in ("max_steps", "page_size", "max_message_bytes"):
+        for name in ("max_steps", "max_versions", "page_size", "max_message_bytes"):
             if isinstance(value := getattr(cls, name), int) and value < 1:
                 raise SetupError(f"{cls.__name__}.{name} must be at least 1.")
 

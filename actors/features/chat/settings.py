@@ -28,6 +28,8 @@ class ChatSettings(Agent[S]):
     """The size of the model's context. Unset, it is taken from `roost.toml`."""
     summarize: bool = False
     """Have the model summarise the messages that no longer fit its context."""
+    max_versions: int = 100
+    """How many versions of a message are kept. With 1, an edit deletes what it replaces."""
     page_size: int = 200
     """How many of the newest messages clients are sent."""
     max_message_bytes: int = 4 * MIB

@@ -16,7 +16,7 @@ from actors.agent.messaging.references import existing_agent
 from actors.agent.turns import due_times
 from actors.agent.turns.turn import Turn
 from actors.errors import NotFound, UserError
-from actors.features.chat.conversation import MESSAGES_PART, Conversation
+from actors.features.chat.conversation import HIDDEN_PART, MESSAGES_PART, Conversation
 from actors.features.chat.feature import Chat
 from actors.features.chat.store.history import History, decode
 from actors.features.chat.store.pending_calls import end_call, open_calls
@@ -141,7 +141,7 @@ async def _stage(chat: Instance, thread: str) -> Replace:
     life, staged = secrets.token_hex(8), {}
     for part in chat.buffer.parts - _LEFT_BEHIND:
         for batch in _batches(chat, part):
-            if part == MESSAGES_PART:
+            if part in (MESSAGES_PART, HIDDEN_PART):
                 batch = {field: _relinked(data, chat.id, thread) for field, data in batch.items()}
             staged[part] = f"import:{life}:{part}"
             await chat.host.store.stage(thread, staged[part], batch)

@@ -1,6 +1,7 @@
 """Cloudflare's unmodified `useAgentChat`, in Chromium, against a real server."""
 
 import asyncio
+import json
 import os
 import random
 import signal
@@ -384,3 +385,26 @@ async def test_a_clear_and_an_approved_call_through_a_power_cut(
     await one.ask("New question.")
     await cleared.agreed(["New question.", "New words."], one, two)
     assert "Old" not in str(model.requests[-1].messages)
+
+
+async def test_an_edit_and_a_regeneration_can_be_gone_back_from(room, model):
+    async def switch_to_first(tab, place):
+        id = (await room.stored())[place]["id"]
+        frames = map(json.loads, await tab.run("() => tab.frames"))
+        versions = [each["versions"] for each in frames if each["type"] == "roost_versions"][-1]
+        assert versions[id][1:] == [id]
+        await tab.run("(id) => tab.agent.call('switch_version', [id])", versions[id][0])
+
+    model.will("One.").will("Two.").will("Three.")
+    one, two = await room.open(), await room.open()
+    await one.send("Hi.")
+    prompt, _ = await room.agreed(["Hi.", "One."], one, two)
+    await one.run("() => tab.begin('regenerate')")
+    await room.agreed(["Hi.", "Two."], one, two)
+    await one.run("(id) => tab.begin('sendMessage', {text: 'Ho.', messageId: id})", prompt["id"])
+    await room.agreed(["Ho.", "Three."], one, two)
+
+    await switch_to_first(two, 0)
+    await room.agreed(["Hi.", "Two."], one, two)
+    await switch_to_first(one, 1)
+    await room.agreed(["Hi.", "One."], one, two)

@@ -89,17 +89,18 @@ async def test_a_reply_is_announced_once_however_many_steps_it_has(roost, chat):
     assert await watched.events() == ["stored Hi.", "stored Done.", "completed", "stored Said."]
 
 
-async def test_editing_regenerating_and_clearing_remove_messages(roost, chat):
+async def test_a_message_is_removed_only_when_no_version_has_it(roost, chat):
     roost.model.will("One.").will("Two.").will("Three.")
-    await chat.send("Hi.")
+    first = await chat.send("Hi.")
     await watched.events()
 
     await chat.regenerate()
-    assert (await watched.events())[-2:] == ["stored Two.", "completed"]
+    await chat.agent.call("delete_version", first["id"])
+    assert await watched.events() == ["stored Hi.", "stored Two.", "completed", "removed 1"]
     await chat.edit(chat.messages[0]["id"], "Ho.")
-    assert await watched.events() == ["removed 2", "stored Ho.", "stored Three.", "completed"]
     await chat.clear()
-    assert await watched.events() == ["removed 2"]
+    edit = ["stored Hi.", "stored Ho.", "stored Three.", "completed"]
+    assert await watched.events() == [*edit, "removed 4"]
 
 
 async def test_a_reply_also_ends_by_failing_or_being_stopped(roost, chat):

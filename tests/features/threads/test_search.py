@@ -87,7 +87,9 @@ async def test_listing_and_searching_wake_no_thread(roost, new_thread, found):
     assert not roost.is_awake(Assistant, id, owner=ada)
 
 
-@pytest.mark.parametrize("how", ["edit", "regenerate", "clear", "delete", "rename", "destroy"])
+@pytest.mark.parametrize(
+    "how", ["edit", "regenerate", "clear", "edit and clear", "delete", "rename", "destroy"]
+)
 async def test_what_is_deleted_is_nowhere_in_the_store(roost, home, new_thread, found, how):
     roost.model.title = lambda request: "Narwhal" if "walrus" in request.last["content"] else ""
     roost.model.will("A penguin.")
@@ -95,9 +97,16 @@ async def test_what_is_deleted_is_nowhere_in_the_store(roost, home, new_thread, 
     all_three = {"walrus", "penguin", "narwhal"}
     assert traces_of(roost, all_three) == all_three
 
+    async def replace(reply, then=None):
+        await reply
+        [versions] = (await chat.agent.call("list_versions")).values()
+        await (then() if then else chat.agent.call("delete_version", versions[0]))
+
+    prompt = chat.messages[0]["id"]
     await {
-        "edit": lambda: chat.edit(chat.messages[0]["id"], "Other."),
-        "regenerate": chat.regenerate,
+        "edit": lambda: replace(chat.edit(prompt, "Other.")),
+        "regenerate": lambda: replace(chat.regenerate()),
+        "edit and clear": lambda: replace(chat.edit(prompt, "Other."), chat.clear),
         "clear": chat.clear,
         "delete": lambda: home.call("delete_thread", id),
         "rename": lambda: home.call("rename_thread", id, "Other"),

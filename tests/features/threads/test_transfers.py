@@ -6,6 +6,7 @@ import itertools
 
 import pytest
 
+from actors.client import Chat
 from actors.errors import CallFailed, OutcomeUnknown, UserError
 from actors.settings import Limits, Settings
 from actors.testing import Call, Pause, Sandbox
@@ -183,3 +184,31 @@ async def test_an_adoption_loses_nothing_whichever_commit_a_crash_follows(cls):
             if not has_crashed:
                 break
     assert commits > 2
+
+
+async def test_search_and_forks_follow_the_version_that_is_shown(
+    roost, home, new_thread, open_thread, found
+):
+    id, chat = await new_thread("A walrus.")
+    await chat.edit(prompt := chat.messages[0]["id"], "A penguin.")
+    assert (await found("walrus"), await found("penguin")) == ([], [id])
+
+    await chat.agent.call("switch_version", (await chat.agent.call("list_versions"))[prompt][0])
+    assert (await found("walrus"), await found("penguin")) == ([id], [])
+    assert [each.title for each in await ada.list_threads()] == ["A walrus."]
+
+    fork = await open_thread(await home.call("fork_thread", id, chat.messages[-1]["id"]))
+    assert (fork.messages, await fork.agent.call("list_versions")) == (chat.messages, {})
+
+
+async def test_an_adopted_chat_keeps_its_versions(roost, open_thread):
+    roost.model.will("One.")
+    async with Chat(await roost.connect(Assistant, "ada")) as old:
+        first = await old.send("Hi.")
+        await old.regenerate()
+
+    chat = await open_thread(await ada.adopt_thread("ada"))
+    await chat.agent.call("switch_version", first["id"])
+    await chat.idle()
+
+    assert chat.messages[-1] == first

@@ -185,5 +185,9 @@ def frame(kind: str, **fields: object) -> str:
     return msgspec.json.encode({"type": f"cf_agent_{kind}", **given}).decode()
 
 
+def versions(of_shown: dict[str, list[str]]) -> str:
+    return msgspec.json.encode({"type": "roost_versions", "versions": of_shown}).decode()
+
+
 def response(id: str, body: str = "", *, done: bool = False, **fields: object) -> str:
     return frame("use_chat_response", id=id, body=body, done=done, **fields)

@@ -18,6 +18,12 @@ class HistoryListener(Protocol):
 
     def removed(self, ids: list[str]) -> None: ...
 
+    def hidden(self, ids: list[str]) -> None: ...
+
+    def shown_again(self, id: str, data: bytes) -> None: ...
+
+    def stored_hidden(self, id: str, data: bytes) -> None: ...
+
 
 class History:
     """Messages are stored by position, from 0, and are indexed by message id and tool call id."""
@@ -58,23 +64,26 @@ class History:
 
     def put(self, message: UIMessage) -> None:
         """Replace the message with this id, or else add it at the end."""
-        position = self.position_of(message["id"])
-        if position is None:
-            position = len(self)
-            self._records.put(_COUNT, b"%d" % (position + 1))
-        self._records.put(f"at:{position}", data := msgspec.json.encode(message))
+        data = self._write(message)
         if self._listener:
             self._listener.stored(message["id"], data)
-        for field in _index_fields(message):
-            self._records.put(field, b"%d" % position)
 
-    def truncate(self, length: int) -> None:
-        for position, data in self.backwards(len(self), length):
-            for field in (f"at:{position}", *_index_fields(message := decode(data))):
+    def take_from(self, start: int) -> list[UIMessage]:
+        """Take out the messages from this position on, to be kept as an earlier version."""
+        taken = []
+        for position, data in self.backwards(len(self), start):
+            taken.append(message := decode(data))
+            for field in (f"at:{position}", *_index_fields(message)):
                 self._records.put(field, None)
-            if self._listener:
-                self._listener.removed([message["id"]])
-        self._records.put(_COUNT, b"%d" % length)
+        self._records.put(_COUNT, b"%d" % start)
+        if self._listener:
+            self._listener.hidden([message["id"] for message in taken])
+        return taken[::-1]
+
+    def put_back(self, message: UIMessage) -> None:
+        data = self._write(message)
+        if self._listener:
+            self._listener.shown_again(message["id"], data)
 
     def clear(self) -> None:
         if self._listener:
@@ -101,6 +110,16 @@ class History:
                 break
             found.append(data)
         return found[::-1]
+
+    def _write(self, message: UIMessage) -> bytes:
+        position = self.position_of(message["id"])
+        if position is None:
+            position = len(self)
+            self._records.put(_COUNT, b"%d" % (position + 1))
+        self._records.put(f"at:{position}", data := msgspec.json.encode(message))
+        for field in _index_fields(message):
+            self._records.put(field, b"%d" % position)
+        return data
 
     def _position(self, field: str) -> int | None:
         value = self._records.get(field)

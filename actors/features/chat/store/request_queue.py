@@ -48,7 +48,7 @@ class ChatRequest(Struct, omit_defaults=True):
     reply_id: str = field(default_factory=new_id)
     from_client: bool = False
     rewinds: bool = False
-    """The prompt is in the history already, and all messages after it are to be deleted."""
+    """The prompt is in the history already, and all messages after it are to be hidden."""
     follows: str | None = None
     """The id of an earlier reply, whose late tool results this reply reports to the user."""
     tools_only: bool = field(default=False, name="in_place")
