@@ -78,7 +78,7 @@ class Ingress:
         self._inner_servers: list[asyncio.Server] = []
         self._gateway = Gateway(
             settings,
-            redis_url=async_options(settings.redis_url, HASH_TAG),
+            redis_url=async_options(peer.store.url, HASH_TAG),
             namespace=peer.app.name,
             internal_key=peer.gateway.key,
             require_key=not isinstance(settings, DevSettings),

@@ -165,7 +165,7 @@ async def back_up(
 
 async def restore_backup(settings: Settings, backup: Backup) -> None:
     with closing(current.open_store(settings, backup.manifest.app)) as store:
-        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
+        await check_server(store.connection, settings)
         await restore(store, backup)
 
 
@@ -187,7 +187,7 @@ async def restore_to(
                 "No app is running on this Redis, so set storage.url to its object store. It last "
                 f"used {store.objects.location}. A copy of a Redis needs its own copy of the store."
             )
-        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
+        await check_server(store.connection, settings)
         if not await is_restoring(store):
             await check_format(store)
 

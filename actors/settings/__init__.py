@@ -169,6 +169,8 @@ class Settings(InferenceSettings):
     redis_url: str | None = Field(default=None, repr=False)
     accept_redis_data_loss: bool = False
     """Start even on a Redis that may evict keys or lose acknowledged writes."""
+    redis_is_durable: bool = False
+    """The store keeps every write that it has acknowledged, by means that Roost cannot check."""
     placement: Placement = "auto"
     idle_timeout: PositiveFloat = 120
     """Seconds without work after which an agent sleeps, unless its class says otherwise."""

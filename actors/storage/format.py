@@ -5,6 +5,7 @@ import secrets
 from contextlib import closing
 
 from actors.errors import SetupError
+from actors.settings import Settings
 from actors.storage.redis.app_store import SET_EVEN_IF_FULL
 from actors.storage.redis.connection import RedisConnection, find_shards
 from actors.storage.redis.info import read_info, scan_keys
@@ -28,7 +29,10 @@ _SAFE_SETTINGS = {
     "no-appendfsync-on-rewrite": "no",
     "maxmemory-policy": "noeviction",
 }
-_OLDEST_REDIS = 7
+_OLDEST_REDIS = (7, 0)
+_OLDEST_WITH_WAITAOF = (7, 2)
+_HIDDEN = "it does not let Roost read its settings with CONFIG GET"
+_HOSTED = " If it is a hosted store that is durable by itself, set redis_is_durable = true instead."
 _COMMANDS_AT_ONCE = 1000
 
 
@@ -98,31 +102,56 @@ async def read_secret(store: RedisStore) -> str:
     return secret.decode()
 
 
-async def check_server(connection: RedisConnection, *, accept_data_loss: bool) -> None:
-    shards = await find_shards(connection.address)
-    risks = []
-    if any(each.has_replicas for each in shards):
-        risks.append("after a failover, the new primary may lack the latest writes")
+async def check_server(connection: RedisConnection, settings: Settings) -> None:
+    address, risks = connection.address, []
+    shards = await find_shards(address)
     for node in {each.primary for each in shards}:
-        with closing(RedisConnection(connection.address, node)) as to_node:
-            await _check_kind(to_node)
+        with closing(RedisConnection(address, node)) as to_node:
+            _check_kind(to_node, info := await read_info(to_node))
+            if settings.redis_is_durable:
+                risks += _eviction_risks(info)
+                continue
             risks += await _risks(to_node)
-    if risks and not accept_data_loss:
+            if address.layout == "sentinel" or any(each.replicas for each in shards):
+                risks += _failover_risks(connection, info)
+    if risks and not settings.accept_redis_data_loss:
+        hosted = "" if _HIDDEN not in risks else _HOSTED
         raise SetupError(
             f"This Redis could lose acknowledged writes: {'; '.join(dict.fromkeys(risks))}. "
-            "Change that, or set accept_redis_data_loss = true in roost.toml."
+            f"Change that, or set accept_redis_data_loss = true in roost.toml.{hosted}"
         )
 
 
-async def _check_kind(connection: RedisConnection) -> None:
-    info = await read_info(connection)
-    if int(info["redis_version"].split(".")[0]) < _OLDEST_REDIS:
+def _version(info: dict[str, str]) -> tuple[int, ...]:
+    return tuple(map(int, info["redis_version"].split(".")[:2]))
+
+
+def _eviction_risks(info: dict[str, str]) -> list[str]:
+    policy = info.get("maxmemory_policy", "noeviction")
+    return [] if policy == "noeviction" else [f"maxmemory-policy is '{policy}', not 'noeviction'"]
+
+
+def _failover_risks(connection: RedisConnection, info: dict[str, str]) -> list[str]:
+    risks = [
+        f"a Sentinel has a quorum of {each.quorum}, and a majority is {each.majority}"
+        for each in connection.topology.sentinels.reports
+        if each.quorum < each.majority
+    ]
+    if _version(info) < _OLDEST_WITH_WAITAOF:
+        risks.append("before version 7.2, it cannot tell when its replicas have a write on disk")
+    elif not connection.address.waits_for_replicas:
+        risks.append("after a failover, the new primary may lack the latest writes")
+    return risks
+
+
+def _check_kind(connection: RedisConnection, info: dict[str, str]) -> None:
+    if _version(info) < _OLDEST_REDIS:
         raise SetupError(f"Roost needs Redis 7.0 or later; this one is {info['redis_version']}.")
     if info.get("cluster_enabled") == "1" and connection.address.layout != "cluster":
         raise SetupError(
             f"{connection.location} is part of a Cluster. Write redis+cluster:// in redis_url."
         )
-    if info.get("redis_mode") == "sentinel":
+    if "sentinel" in (info.get("redis_mode"), info.get("server_mode")):
         raise SetupError(
             f"{connection.location} is a Sentinel. Write redis+sentinel://{connection.location}/NAME."
         )
@@ -134,7 +163,7 @@ async def _risks(connection: RedisConnection) -> list[str]:
     try:
         flat: list[bytes] = await connection.call("CONFIG", "GET", *_SAFE_SETTINGS)
     except StoreUnavailable:
-        return ["it does not let Roost read its settings with CONFIG GET"]
+        return [_HIDDEN]
     found = {
         name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)
     }

@@ -100,7 +100,7 @@ async def _check_app(store: RedisStore, settings: Settings) -> list[Check]:
 
 async def _check_redis(store: RedisStore, settings: Settings) -> Check:
     try:
-        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
+        await check_server(store.connection, settings)
     except SetupError as error:
         return Check(name="redis", ok=False, text=str(error))
     text = "Redis answers, and its settings are those that the app asks for."

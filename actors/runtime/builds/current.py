@@ -10,6 +10,7 @@ from actors.runtime.builds.snapshot import Build
 from actors.runtime.placement.leases import BUILD, Leases
 from actors.settings import DevSettings, Settings
 from actors.storage.format import check_format, check_server, needs_upgrade, open_format
+from actors.storage.redis.address import connection_url
 from actors.storage.redis.connection import Script
 from actors.storage.redis.store import RedisStore
 from actors.storage.store import StoreUnavailable
@@ -27,7 +28,7 @@ _RENUMBER = Script("#!lua flags=allow-oom\nredis.call('HINCRBY', KEYS[1], 'numbe
 def open_store(settings: Settings, app_name: str) -> RedisStore:
     if not settings.redis_url:
         raise SetupError("No Redis is set. Set ROOST_REDIS_URL.")
-    url, wait = settings.redis_url, settings.limits.wait_seconds
+    url, wait = connection_url(settings), settings.limits.wait_seconds
     return cold_tier.open_store(url, app_name, settings.storage.url, wait_seconds=wait)
 
 
@@ -37,7 +38,7 @@ async def publish(settings: Settings, build: Build) -> None:
         raise SetupError("\n".join(build.unguarded))
     store = open_store(settings, build.app_name)
     try:
-        await check_server(store.connection, accept_data_loss=settings.accept_redis_data_loss)
+        await check_server(store.connection, settings)
         await open_data(store, settings)
         await store.connection.run(
             _PUBLISH, [store.keys.of_app(BUILD)], [msgspec.msgpack.encode(build)]

@@ -2,7 +2,8 @@
 
 Invariant: a host sends output only within `SECONDS` of asking for a renewal that succeeded, and is
 fenced only when it is certainly dead, or Redis has counted at least that long since the last one.
-A host's fenced lease is deleted, and can never be renewed.
+A host's fenced lease is deleted, and can never be renewed. A renewal counts only once Redis's
+replicas have it, and a new primary, whose clock may differ, counts the time anew.
 """
 
 import asyncio
@@ -34,6 +35,8 @@ _RECORD_SECONDS = 24 * 3600
 # Unlike the monotonic clock on Linux, this one counts the time that a laptop is suspended.
 _now = partial(time.clock_gettime, getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC))
 
+_THIS_CLOCK = "string.match(redis.call('INFO', 'server'), 'run_id:(%x+)') or ''"
+
 # KEYS: the lease, the current build, then the lists of hosts that may be evicted.
 # ARGV: the peer, its record (a host's only the first time), since when it has been idle, and, if it
 # has given up all its agents but one, that one.
@@ -47,13 +50,24 @@ for i = 3, #KEYS do redis.call('ZADD', KEYS[i], ARGV[3], ARGV[1]) end
 return tonumber(redis.call('HGET', KEYS[2], 'number')) or 0
 """
 
+# Where another server may take over, a lease also says on whose clock it ends.
+_RENEW_WITH_CLOCK = _RENEW.replace(
+    "local time", f"redis.call('HSET', KEYS[1], 'clock', {_THIS_CLOCK})\nlocal time"
+)
+
 # KEYS: the lease, then the lists of hosts. ARGV: the peer, and the seconds of grace.
 # Grace counts from when the lease was first found expired, since Redis may have been away before.
-_FENCE = Script("""#!lua flags=allow-oom
-local held = redis.call('HMGET', KEYS[1], 'until', 'record', 'doubted')
+_FENCE = Script(f"""#!lua flags=allow-oom
+local held = redis.call('HMGET', KEYS[1], 'until', 'record', 'doubted', 'clock')
 local time = redis.call('TIME')
 local now, grace = time[1] + time[2] / 1e6, tonumber(ARGV[2])
 if held[1] and grace >= 0 then
+  local clock = held[4] and ({_THIS_CLOCK})
+  if clock ~= held[4] then
+    redis.call('HSET', KEYS[1], 'clock', clock, 'until', now + {SECONDS + _DRIFT_SECONDS})
+    redis.call('HDEL', KEYS[1], 'doubted')
+    return false
+  end
   local expiry, doubted = tonumber(held[1]), tonumber(held[3]) or 0
   if now < expiry then return false end
   if doubted < expiry then
@@ -145,6 +159,7 @@ class OwnLease:
         self.idle_since: Callable[[], float] = time.time
         self._store = store
         self._peer = peer
+        self._script = _RENEW if store.connection.address.layout == "single" else _RENEW_WITH_CLOCK
         self._keys = [*map(store.keys.of_app, (f"lease:{peer}", BUILD, *lists))]
         self._wait_seconds = wait_seconds
         self._loop = asyncio.get_running_loop()
@@ -159,7 +174,7 @@ class OwnLease:
         asked = _now()
         data = msgspec.msgpack.encode(record)
         await self._store.connection.run(
-            Script(_RENEW), self._keys, (self._peer, data, time.time())
+            Script(self._script), self._keys, (self._peer, data, time.time())
         )
         self._valid_until = asked + SECONDS
         # An ingress owns no agents, so it may come back when Redis has lost its lease.
@@ -207,7 +222,7 @@ class OwnLease:
                 self._renew_now.clear()
             if self._ended.is_set():
                 return
-            renew = renew or blocking_client(self._store.url, SECONDS).register_script(_RENEW)
+            renew = renew or blocking_client(self._store.url, SECONDS).register_script(self._script)
             asked = _now()
             try:
                 current: Any = renew(

@@ -12,6 +12,7 @@ import redis
 
 from actors.errors import SetupError, Unavailable
 from actors.storage.redis.address import Node, RedisAddress
+from actors.storage.redis.topology import topology_of
 
 _SILENCE_SECONDS = 60
 _PAUSE_SECONDS = 3
@@ -22,7 +23,7 @@ _PIECE_BYTES = 1024 * 1024
 def take_snapshot(address: RedisAddress, folder: Path) -> list[Path]:
     """Write an RDB file for each primary, and return their paths. This blocks."""
     address.tls_context()  # Unlike redis-py, this names a certificate file that cannot be read.
-    nodes = sorted({each.primary for each in address.shards()})
+    nodes = sorted({each.primary for each in topology_of(address).find()})
     with ExitStack() as exits:
         # Redis may wait some seconds before a diskless copy, which is too long to pause a Cluster.
         diskless = len(nodes) == 1

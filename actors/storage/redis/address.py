@@ -1,4 +1,4 @@
-"""Parses `redis_url`, and finds the server that is now the primary for a key."""
+"""Parses `redis_url`, and connects to the servers that it stands for."""
 
 import ssl
 from typing import Any, Literal, NamedTuple
@@ -8,13 +8,14 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS, key_slot
 
 from actors.errors import SetupError
+from actors.settings import Settings
 
 Layout = Literal["single", "sentinel", "cluster"]
 
 _LAYOUTS: dict[str, Layout] = {"": "single", "sentinel": "sentinel", "cluster": "cluster"}
 _TLS_OPTIONS = ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile")
 _SENTINEL_OPTIONS = ("sentinel_username", "sentinel_password")
-_ASK_SECONDS = 1
+_WITHOUT_WAITING = "#without-waiting"
 _FORMS = (
     "redis_url must look like redis://HOST:PORT or unix:///PATH, or redis+cluster://HOST:PORT,… or "
     "redis+sentinel://HOST:PORT,…/NAME. For TLS, write rediss."
@@ -31,9 +32,12 @@ class Node(NamedTuple):
 
 
 class Shard(NamedTuple):
-    slots: range
     primary: Node
-    has_replicas: bool = False
+    slots: range = range(REDIS_CLUSTER_HASH_SLOTS)
+    replicas: int = 0
+    left_out: int = 0
+    """How many of the replicas a write need not reach, until the monotonic time that follows."""
+    vouched_until: float = 0
 
 
 class RedisAddress:
@@ -41,12 +45,12 @@ class RedisAddress:
     """The servers that the URL names."""
 
     def __init__(self, url: str) -> None:
+        self.url = url
+        self.waits_for_replicas = not url.endswith(_WITHOUT_WAITING)
         try:
-            self._parse(url.strip())
+            self._parse(url.removesuffix(_WITHOUT_WAITING).strip())
         except (ValueError, KeyError):
             raise SetupError(_FORMS) from None
-        self.known_shards: list[Shard] = []
-        """The result of the last call of `shards` that had to ask a server."""
 
     @property
     def location(self) -> str:
@@ -82,46 +86,6 @@ class RedisAddress:
             raise SetupError(f"redis_url names {files}, which must be PEM: {error}.") from None
         return context
 
-    def shards(self) -> list[Shard]:
-        """Ask which servers are primaries. This blocks, and may raise `redis.ConnectionError`."""
-        if self.layout == "single":
-            return [Shard(range(REDIS_CLUSTER_HASH_SLOTS), self.seeds[0])]
-        ask = self._ask_cluster if self.layout == "cluster" else self._ask_sentinel
-        for node in dict.fromkeys([*self.seeds, *(each.primary for each in self.known_shards)]):
-            try:
-                self.known_shards = found = ask(node)
-                return found
-            except redis.RedisError as error:
-                problem = error
-                self.seeds = sorted(self.seeds, key=node.__eq__)  # Next time it is asked last.
-        raise redis.ConnectionError(str(problem))
-
-    def _ask_cluster(self, node: Node) -> list[Shard]:
-        with self.client(node, _ASK_SECONDS) as client:
-            client.set_response_callback("CLUSTER SLOTS", lambda reply, **_: reply)
-            rows = client.execute_command("CLUSTER SLOTS")
-        shards = [
-            Shard(
-                range(first, last + 1), Node(host.decode() if host else node.host, port), any(more)
-            )
-            for first, last, (host, port, *_), *more in rows
-        ]
-        if sum(len(each.slots) for each in shards) < REDIS_CLUSTER_HASH_SLOTS:
-            raise redis.ConnectionError("some slots of the Cluster have no server")
-        return shards
-
-    def _ask_sentinel(self, node: Node) -> list[Shard]:
-        with self.client(node, _ASK_SECONDS, **self._sentinel_login) as client:
-            question = ("SENTINEL", "GET-MASTER-ADDR-BY-NAME", self._service)
-            found = client.execute_command(*question)
-        if not found:
-            raise redis.ConnectionError(f"its Sentinels know no primary called {self._service}")
-        primary = Node(found[0].decode(), int(found[1]))
-        with self.client(primary, _ASK_SECONDS) as client:
-            if client.role()[0] != b"master":  # A Sentinel's answer may be out of date.
-                raise redis.ConnectionError(f"{primary} is no longer the primary")
-        return [Shard(range(REDIS_CLUSTER_HASH_SLOTS), primary, has_replicas=True)]
-
     def _parse(self, url: str) -> None:
         scheme, _, rest = url.partition("://")
         protocol, _, layout = scheme.lower().partition("+")
@@ -138,8 +102,8 @@ class RedisAddress:
         else:
             raise ValueError
         if self.layout == "sentinel":
-            self._service, _, path = unquote(path).partition("/")
-        if (self.layout == "sentinel" and not self._service) or (not layout and self.seeds[1:]):
+            self.service, _, path = unquote(path).partition("/")
+        if (self.layout == "sentinel" and not self.service) or (not layout and self.seeds[1:]):
             raise ValueError
 
         given = dict(parse_qsl(query))
@@ -148,7 +112,7 @@ class RedisAddress:
         self.password = given.pop("password", password) or None
         self.db = int(given.pop("db", path.strip("/") or 0))
         self._tls = {name: given.pop(name) for name in _TLS_OPTIONS if name in given}
-        self._sentinel_login = {"db": 0} | {
+        self.sentinel_login = {"db": 0} | {
             name.removeprefix("sentinel_"): given.pop(name, None) for name in _SENTINEL_OPTIONS
         }
         if given:
@@ -156,6 +120,13 @@ class RedisAddress:
             raise SetupError(f"redis_url has an option that Roost does not know. It knows {known}.")
         if self._tls and not self.secure:
             raise SetupError("redis_url has ssl_ options but no TLS. Write rediss for redis.")
+
+
+def connection_url(settings: Settings) -> str:
+    """`redis_url`, marked if replicas are not waited for. Every client is made from such a URL."""
+    is_exempt = settings.redis_is_durable or settings.accept_redis_data_loss
+    url = settings.redis_url or ""
+    return url + _WITHOUT_WAITING if is_exempt and RedisAddress(url).layout != "single" else url
 
 
 def primary_for(key: str, shards: list[Shard]) -> Node:

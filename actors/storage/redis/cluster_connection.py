@@ -12,6 +12,7 @@ from typing import Any
 from actors.storage.redis.address import Node, RedisAddress, Shard, primary_for
 from actors.storage.redis.connection import Argument, RedisConnection, find_shards
 from actors.storage.redis.keys import APP_TAG
+from actors.storage.redis.replication import key_of
 from actors.storage.store import StoreUnavailable
 
 
@@ -63,5 +64,4 @@ class ClusterConnection(RedisConnection):
 
 def _first_key(command: tuple[Argument, ...]) -> str:
     """A command with no key, such as TIME, goes to the server that has the app's own keys."""
-    keys = command[3:4] if command[0] in ("EVAL", "EVALSHA") else command[1:2]
-    return str(keys[0]) if keys else APP_TAG
+    return str(key_of(command) or APP_TAG)

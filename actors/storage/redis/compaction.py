@@ -24,7 +24,7 @@ async def rewrite_files(address: RedisAddress) -> list[str]:
                 if not str(error).startswith(_REFUSALS):
                     raise
                 notes.append(f"Redis at {node} does not let Roost have its files rewritten.")
-    if any(each.has_replicas for each in shards):
+    if any(each.replicas for each in shards):
         notes.append("Redis's replicas have files of their own. Run BGREWRITEAOF on each.")
     return notes
 

@@ -7,16 +7,21 @@ concurrent command. It never repeats a command.
 
 import asyncio
 import hashlib
+import random
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from contextvars import Context
+from functools import cached_property, partial
 from typing import Any, cast
 
 import hiredis
 import redis
 
 from actors.storage import batching
+from actors.storage.redis import replication
 from actors.storage.redis.address import Node, RedisAddress, Shard
+from actors.storage.redis.topology import Topology, topology_of
 from actors.storage.store import StoreFull, StoreUnavailable
 
 Argument = str | bytes | int | float
@@ -25,6 +30,7 @@ _Waiter = asyncio.Future[Any] | Callable[[Any], None]
 
 _CONNECT_SECONDS = 3
 _SILENCE_SECONDS = 10
+_WATCH_SECONDS = 0.25
 
 
 def flatten(pairs: Iterable[tuple[Argument, Argument]]) -> list[Argument]:
@@ -50,6 +56,7 @@ class _RedisProtocol(asyncio.Protocol):
         self._unsent: list[bytes] = []
         self._heard = True
         self._silence_timer: asyncio.TimerHandle | None = None
+        self._loss = "the connection to Redis was lost"
         self.open = True
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -93,23 +100,131 @@ class _RedisProtocol(asyncio.Protocol):
 
     def _read_replies(self) -> None:
         while self._waiting and (reply := self._reader.gets()) is not False:
-            waiter = self._waiting.popleft()
-            if type(reply) is hiredis.ReplyError:
-                if str(reply).startswith("READONLY"):  # Another server is the primary now.
-                    self.open = False
-                    self.transport.abort()
-                _fail(waiter, str(reply))
-            elif callable(waiter):
-                waiter(reply)
-            elif not waiter.cancelled():
-                waiter.set_result(reply)
+            self._answer(self._waiting.popleft(), reply)
+
+    def _answer(self, waiter: _Waiter, reply: Any) -> None:
+        if type(reply) is hiredis.ReplyError:
+            if str(reply).startswith("READONLY"):  # Another server is the primary now.
+                self._abandon(str(reply))
+            _fail(waiter, str(reply))
+        elif callable(waiter):
+            waiter(reply)
+        elif not waiter.cancelled():
+            waiter.set_result(reply)
+
+    def _abandon(self, reason: str) -> None:
+        self.open, self._loss = False, reason
+        self.transport.abort()
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.open = False
         if self._silence_timer:
             self._silence_timer.cancel()
         for waiter in self._waiting:
-            _fail(waiter, "the connection to Redis was lost")
+            _fail(waiter, self._loss)
+
+
+class _ReplicatedProtocol(_RedisProtocol):
+    """Sends one batch at a time, and holds back its replies until the replicas have caught up.
+
+    Redis would not read a second batch meanwhile. What arrives in that time shares the next wait.
+    """
+
+    def __init__(self, topology: Topology, node: Node) -> None:
+        super().__init__()
+        self._topology, self._node = topology, node
+        self._unsent_keys: list[replication.Key | None] = []
+        self._keys: list[replication.Key | None] = []
+        """The key of each command of the batch. Its waiters are the first in `_waiting`."""
+        self._replies: list[Any] = []
+        self._expected = 0
+        self._sent_at = 0.0
+        self._watch_timer: asyncio.TimerHandle | None = None
+        self._refreshing: asyncio.Future[None] | None = None
+
+    def post(self, command: tuple[Argument, ...], waiter: _Waiter) -> None:
+        self._unsent.append(hiredis.pack_command(command))  # type: ignore[arg-type]
+        self._unsent_keys.append(replication.key_of(command))
+        self._waiting.append(waiter)
+        if len(self._waiting) == 1:
+            batching.soon(self._flush)
+        if self._silence_timer is None:
+            self._check_for_silence()
+
+    def _flush(self) -> None:
+        if not self._keys and self._unsent and self.open:
+            self._keys, self._unsent_keys = self._unsent_keys, []
+            batch, self._unsent = self._unsent, []
+            self._sent_at = time.monotonic()
+            self._refresh(is_stuck=False)
+            self._watch_timer = self._watch_timer or self._watch_later()
+            self._send_with_wait(batch, next(filter(None, self._keys), None))
+
+    def _send_with_wait(self, batch: list[bytes], key: replication.Key | None) -> None:
+        if (needed := self._needed() if key else 0) is None:
+            return
+        commands = replication.wait_commands(key, needed) if key and needed else ()
+        self._expected = len(self._keys) + len(commands)
+        self.transport.writelines([*batch, *map(hiredis.pack_command, commands)])
+        if len(self._replies) == self._expected:  # No replica is needed any more.
+            self._settle()
+
+    def _read_replies(self) -> None:
+        while self.open and self._keys and (reply := self._reader.gets()) is not False:
+            self._replies.append(reply)
+            if len(self._replies) == self._expected:
+                self._settle()
+
+    def _settle(self) -> None:
+        size = len(self._keys)
+        replies, waited = self._replies[:size], self._replies[size:]
+        errors = [str(each) for each in self._replies if type(each) is hiredis.ReplyError]
+        if deposed := [each for each in errors if each.startswith(("READONLY", "UNBLOCKED"))]:
+            return self._abandon(deposed[0])
+        pairs = zip(self._keys, replies, strict=True)
+        keys = [key for key, reply in pairs if key and type(reply) is not hiredis.ReplyError]
+        if (needed := self._needed() if keys else 0) is None:
+            return None
+        if (shortfall := replication.shortfall(waited, needed)) is None:
+            self._keys, self._replies = [], []
+            for reply in replies:
+                self._answer(self._waiting.popleft(), reply)
+            if self._unsent:
+                batching.soon(self._flush)
+        elif time.monotonic() > self._sent_at + replication.SECONDS:
+            self._abandon(shortfall)
+        else:
+            self._replies = replies
+            # Any of the keys will do, unless its slot is being moved.
+            again = partial(self._send_with_wait, [], random.choice(keys))
+            self._loop.call_later(replication.RETRY_SECONDS, again)
+        return None
+
+    def _needed(self) -> int | None:
+        try:
+            return self._topology.needed(self._node) if self.open else None
+        except redis.ConnectionError as error:
+            self._abandon(str(error))
+            return None
+
+    def _watch_later(self) -> asyncio.TimerHandle:
+        return self._loop.call_later(_WATCH_SECONDS, self._watch, context=Context())
+
+    def _watch(self) -> None:
+        """A primary that is frozen or cut off says nothing, so ask who has taken its place."""
+        self._watch_timer = None
+        if self._keys and self.open:
+            self._watch_timer = self._watch_later()
+            if time.monotonic() > self._sent_at + _WATCH_SECONDS:
+                self._refresh(is_stuck=True)
+                if not self._topology.is_primary(self._node):
+                    self._abandon(f"{self._node} is no longer the primary")
+
+    def _refresh(self, is_stuck: bool) -> None:
+        is_idle = self._refreshing is None or self._refreshing.done()
+        if is_idle and self._topology.is_stale(is_stuck=is_stuck):
+            refresh = partial(self._topology.refresh, is_stuck=is_stuck)
+            self._refreshing = self._loop.run_in_executor(None, refresh)
 
 
 def _fail(waiter: _Waiter, reason: str) -> None:
@@ -122,7 +237,7 @@ def _fail(waiter: _Waiter, reason: str) -> None:
 
 async def find_shards(address: RedisAddress) -> list[Shard]:
     try:
-        return await asyncio.to_thread(address.shards)
+        return await asyncio.to_thread(topology_of(address).find)
     except redis.RedisError as error:
         raise StoreUnavailable(str(error)) from error
 
@@ -133,6 +248,7 @@ class RedisConnection:
     def __init__(self, address: RedisAddress, node: Node | None = None) -> None:
         """With no `node`, connect to the only server, or to the primary that Sentinel names."""
         self.address = address
+        self.topology = topology_of(address)
         self.location = str(node or address.location)
         self._node = node or (address.seeds[0] if address.layout == "single" else None)
         self._tls = address.tls_context()
@@ -186,10 +302,13 @@ class RedisConnection:
 
     async def _dial(self) -> _RedisProtocol:
         loop = asyncio.get_running_loop()
-        host, port = self._node or (await find_shards(self.address))[0].primary
+        host, port = node = self._node or (await find_shards(self.address))[0].primary
         if not port:
             return (await loop.create_unix_connection(_RedisProtocol, host))[1]
-        return (await loop.create_connection(_RedisProtocol, host, port, ssl=self._tls))[1]
+        kind: Callable[[], _RedisProtocol] = _RedisProtocol
+        if self.address.layout != "single":
+            kind = partial(_ReplicatedProtocol, self.topology, node)
+        return (await loop.create_connection(kind, host, port, ssl=self._tls))[1]
 
     async def _authenticate(self, protocol: _RedisProtocol) -> _RedisProtocol:
         address = self.address

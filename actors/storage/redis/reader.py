@@ -63,17 +63,21 @@ class BlockingReader:
                 time.sleep(_RETRY_SECONDS)
 
     def _read_once(self, timeout: float, verb: str, key: str, *fields: str) -> Any:
-        address, node = self._connection.address, None
+        address, topology, node = self._connection.address, self._connection.topology, None
         if address.layout == "cluster":
-            node = primary_for(key, address.known_shards or address.shards())
+            node = primary_for(key, topology.shards or topology.find())
         if (node, timeout) not in self._clients:
-            client = address.client(node, timeout) if node else blocking_client(self._url, timeout)
-            self._clients[node, timeout] = client
+            # An agent reads only what its host has committed, so the replicas have it already.
+            self._clients[node, timeout] = (
+                address.client(node, timeout)
+                if node
+                else blocking_client(self._url, timeout, waits=False)
+            )
         try:
             return self._clients[node, timeout].execute_command(verb, key, *fields)  # type: ignore[no-untyped-call]
         except redis.RedisError:
             if node:
-                address.shards()  # The key may have moved.
+                topology.find()  # The key may have moved.
             raise
 
 

@@ -11,6 +11,7 @@ import pytest
 
 from actors.errors import SetupError
 from actors.observability.log_store import LogStore, LogWriter, StoredLogEntry
+from actors.settings import Settings
 from actors.storage.backup.snapshot import take_snapshot
 from actors.storage.changes import HEAD, Changes
 from actors.storage.format import check_server
@@ -42,9 +43,9 @@ def opened(url, app=None):
     return closing(store_at(url, app or secrets.token_hex(4), wait_seconds=30))
 
 
-async def check(url, accept=False):
+async def check(url, **settings):
     with opened(url) as store:
-        await check_server(store.connection, accept_data_loss=accept)
+        await check_server(store.connection, Settings(**settings))
 
 
 @pytest.mark.parametrize(
@@ -181,12 +182,11 @@ async def test_an_app_on_a_cluster_goes_on_while_slots_move(cluster, tmp_path):
 
 
 @pytest.mark.slow
-async def test_an_app_follows_a_sentinel_failover_if_it_accepts_the_risk(servers, tmp_path):
+async def test_an_app_follows_a_sentinel_failover(servers, tmp_path):
     url = servers.watched()
-    with pytest.raises(SetupError, match=r"after a failover.*accept_redis_data_loss"):
-        await check(url)
+    await check(url)
     with pytest.raises(SetupError, match="is a replica"):
-        await check(servers.url("rediss", [servers.replica]), accept=True)
+        await check(servers.url("rediss", [servers.replica]), accept_redis_data_loss=True)
     with pytest.raises(StoreUnavailable, match="no primary called other"):
         await check(
             servers.url(
@@ -194,7 +194,7 @@ async def test_an_app_follows_a_sentinel_failover_if_it_accepts_the_risk(servers
             )
         )
 
-    env = {"ROOST_REDIS_URL": url, "ROOST_ACCEPT_REDIS_DATA_LOSS": "true"}
+    env = {"ROOST_REDIS_URL": url}
     with (
         DevServer(APP, tmp_path / "data", env, ["--no-reload"]) as server,
         opened(url, "faults") as store,
@@ -202,14 +202,6 @@ async def test_an_app_follows_a_sentinel_failover_if_it_accepts_the_risk(servers
         await use_the_rest(server, "BEFORE")
         await write_log(store, writer := LogWriter(store), "before")
         async with Workload(server.url, 1, ["account/a"]).running() as workload:
-            # The replica catches up first, so that this failover has nothing to lose.
-            primary, replica = servers.clients[servers.primary], servers.clients[servers.replica]
-            primary.client_pause(60_000, all=False)
-            written = primary.info()["master_repl_offset"]
-            await eventually(
-                lambda: asyncio.to_thread(replica.info),
-                lambda info: info["slave_repl_offset"] >= written,
-            )
             servers.processes[servers.primary].kill()
             await workload.recovered()
 

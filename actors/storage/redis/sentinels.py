@@ -1,0 +1,146 @@
+"""What the Sentinels say of a primary, and how many of its replicas a write must therefore reach.
+
+Sentinel may promote any replica, so a write normally waits for all of them. That needs no clock:
+a replica that has been promoted no longer acknowledges its old primary, even one that thaws.
+
+A replica that is down or not yet in step is left out, but only for as long as a majority vouches
+for the primary. Each of them has just heard from it, and so cannot call it down before
+`down-after-milliseconds` have passed. Until then no failover can begin.
+"""
+
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import redis
+
+from actors.storage.redis.address import Node, RedisAddress, Shard
+
+ASK_SECONDS = 1
+_STRAGGLER_SECONDS = 0.2
+_FAILING_OVER = {"o_down", "failover_in_progress"}
+
+
+class Report(NamedTuple):
+    """One Sentinel's answer."""
+
+    id: str
+    primary: Node
+    epoch: int
+    flags: frozenset[str]
+    """Those of the primary. There are none while this Sentinel finishes a failover to it."""
+    trust_seconds: float
+    """It will not call the primary down sooner than this."""
+    replicas: dict[Node, bool]
+    """For each, whether it is up and in step."""
+    others: list[Node]
+    quorum: int
+
+    @property
+    def majority(self) -> int:
+        return (len(self.others) + 1) // 2 + 1
+
+
+def judge(reports: list[Report], asked_at: float, connected: int = 0) -> Shard:
+    """`connected` is the primary's own count, which has replicas that no Sentinel has found yet."""
+    newest = max(reports, key=lambda each: each.epoch)
+    agreed = [each for each in reports if (each.primary, each.epoch) == newest[1:3]]
+    current = [each for each in agreed if each.flags]
+    known = {replica for each in current for replica in each.replicas}
+    total = max(connected, len(known), *(len(each.replicas) for each in agreed))
+    shard = Shard(newest.primary, replicas=total)
+
+    majority = max(each.majority for each in agreed)
+    vouching = [each for each in current if each.flags == {"master"}]
+    if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
+        return shard
+    left_out = sum(
+        sum(not each.replicas.get(replica) for each in vouching) >= majority for replica in known
+    )
+    if not left_out or left_out == total > 1:  # With every replica gone, several things are wrong.
+        return shard
+    seconds = sorted(each.trust_seconds for each in vouching)[-majority]
+    return shard._replace(left_out=left_out, vouched_until=asked_at + seconds)
+
+
+class Sentinels:
+    """Those that the URL names, and those that they know of. One thread may ask at a time."""
+
+    def __init__(self, address: RedisAddress) -> None:
+        self.reports: list[Report] = []
+        """The last answers."""
+        self._address = address
+        self._clients: dict[Node, redis.Redis] = {}
+        self._asking: dict[Node, Future[Report]] = {}
+        self._threads = ThreadPoolExecutor(32, thread_name_prefix="sentinel")
+
+    def ask(self) -> list[Report]:
+        """Ask all at once. One that is silent does not hold up a majority for long."""
+        others = (node for each in self.reports for node in each.others if node.port)
+        nodes = dict.fromkeys([*self._address.seeds, *others])
+        busy = {node: asked for node, asked in self._asking.items() if not asked.done()}
+        self._clients = {node: self._clients[node] for node in nodes if node in self._clients}
+        try:
+            new = {node: self._threads.submit(self._ask, node) for node in nodes.keys() - busy}
+        except RuntimeError as error:  # Python is exiting.
+            raise redis.ConnectionError(str(error)) from error
+        self._asking = busy | new
+        for _ in as_completed(new.values()):
+            found = self._answers(new)
+            if found and len(found) >= max(each.majority for each in found):
+                wait(new.values(), _STRAGGLER_SECONDS)
+                break
+        if not (found := self._answers(new)):
+            problems = [each.exception() for each in new.values()]
+            problems.sort(key=lambda each: isinstance(each, redis.ConnectionError))
+            raise redis.ConnectionError(str(problems[0] if problems else "no Sentinel answers"))
+        self.reports = found
+        return found
+
+    @staticmethod
+    def _answers(asked: dict[Node, Future[Report]]) -> list[Report]:
+        """A Sentinel that has two addresses counts once."""
+        found = {}
+        for each in asked.values():
+            with suppress(redis.RedisError, TimeoutError):
+                found[each.result(0).id] = each.result()
+        return list(found.values())
+
+    def _ask(self, node: Node) -> Report:
+        address, name = self._address, self._address.service
+        client = self._clients.get(node) or address.client(
+            node, ASK_SECONDS, **address.sentinel_login
+        )
+        self._clients[node] = client
+        questions: Any = client.pipeline(transaction=False)
+        questions.execute_command("SENTINEL", "MYID")
+        for subject in ("GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS", "SENTINELS"):
+            questions.execute_command("SENTINEL", subject, name)
+        id, found, *rest = answers = questions.execute(raise_on_error=False)
+        if not found:
+            raise redis.ResponseError(f"its Sentinels know no primary called {name}")
+        if errors := [each for each in answers if isinstance(each, redis.RedisError)]:
+            raise errors[0]
+        primary, watched = Node(found[0].decode(), int(found[1])), _fields(rest[0])
+        patience = int(watched["down-after-milliseconds"]) - int(watched["last-ping-sent"])
+        return Report(
+            id.decode(),
+            primary,
+            int(watched["config-epoch"]),
+            frozenset(watched["flags"].split(",") if _node(watched) == primary else ()),
+            patience / 1000,
+            {
+                _node(each): "s_down" not in each["flags"] and each["master-link-status"] == "ok"
+                for each in map(_fields, rest[1])
+            },
+            [_node(_fields(each)) for each in rest[2]],
+            int(watched["quorum"]),
+        )
+
+
+def _fields(flat: list[Any]) -> dict[str, str]:
+    return {key.decode(): value.decode() for key, value in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def _node(fields: dict[str, str]) -> Node:
+    return Node(fields["ip"], int(fields["port"]))
