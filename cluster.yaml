@@ -1,5 +1,6 @@
 # A Roost cluster on AWS: `ray up cluster.yaml`, then `roost deploy`. See docs/deploying.md.
 #
+# First make a bucket and the machines' roles with aws-stack.yaml. Put in the bucket's name for BUCKET.
 # Put in your region's image ids, which `aws ssm get-parameter --name NAME` gives for these names:
 #   UBUNTU_IMAGE  /aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
 #   GPU_IMAGE     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
@@ -28,9 +29,13 @@ file_mounts:
 
 setup_commands:
   - &path grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc
+  - &bucket sed -i /ROOST_STORAGE__URL/d ~/.bashrc && echo 'export ROOST_STORAGE__URL=s3://BUCKET/roost AWS_REGION=us-west-2' >> ~/.bashrc
+  # `local` models need OpenMP's library. A new machine's first minutes may hold apt's locks.
+  - &openmp dpkg -s libgomp1 >/dev/null || (cloud-init status --wait; sudo apt-get update && sudo apt-get install -y -o DPkg::Lock::Timeout=300 libgomp1)
   - &uv command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
   - &venv uv venv --allow-existing --python 3.12 ~/.roost-venv
-  - &roost uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents ~/.roost-wheel/*.whl boto3
+  # Ray never deletes a file that it has copied, so an older wheel may be there too.
+  - &roost uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents "$(ls -t ~/.roost-wheel/*.whl | head -1)" boto3
 # With `vllm` models, the head needs that extra too. Give it the last command of the `gpu` nodes.
 head_setup_commands: []
 worker_setup_commands: []
@@ -43,6 +48,7 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: UBUNTU_IMAGE
+      IamInstanceProfile: {Name: roost-head}
       BlockDeviceMappings:
         # Unless ROOST_REDIS_URL is set, all data is on this disk, so it outlives the machine.
         - DeviceName: /dev/sda1
@@ -54,6 +60,11 @@ available_node_types:
     node_config:
       InstanceType: m6i.xlarge
       ImageId: UBUNTU_IMAGE
+      IamInstanceProfile: {Name: roost-worker}
+      BlockDeviceMappings:
+        # The image's own 8 GB would not hold packages, local models and large databases' blocks.
+        - DeviceName: /dev/sda1
+          Ebs: {VolumeSize: 100, VolumeType: gp3, Encrypted: true}
   gpu:
     min_workers: 0
     max_workers: 2
@@ -61,16 +72,19 @@ available_node_types:
     node_config:
       InstanceType: g6.xlarge
       ImageId: GPU_IMAGE
+      IamInstanceProfile: {Name: roost-worker}
       BlockDeviceMappings:
         - DeviceName: /dev/sda1
-          Ebs: {VolumeSize: 200, VolumeType: gp3}
+          Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true}
     # Ray runs a node type's commands in place of `setup_commands`, so they start with those.
     worker_setup_commands:
       - *path
+      - *bucket
+      - *openmp
       - *uv
       - *venv
       - *roost
-      - uv pip install -p ~/.roost-venv "$(ls ~/.roost-wheel/*.whl)[vllm]"
+      - uv pip install -p ~/.roost-venv "$(ls -t ~/.roost-wheel/*.whl | head -1)[vllm,image,transcribe]"
 
 # These start Ray and its autoscaler, though `ray up` warns that it sees no `ray start` here.
 head_start_ray_commands:

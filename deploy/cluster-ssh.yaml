@@ -20,7 +20,8 @@ setup_commands:
   - grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc
   - command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
   - uv venv --allow-existing --python 3.12 ~/.roost-venv
-  - uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents ~/.roost-wheel/*.whl
+  # Ray never deletes a file that it has copied, so an older wheel may be there too.
+  - uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents "$(ls -t ~/.roost-wheel/*.whl | head -1)"
 
 # These start Ray and its autoscaler, though `ray up` warns that it sees no `ray start` here.
 head_start_ray_commands:

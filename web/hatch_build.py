@@ -9,6 +9,7 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 # By pattern, so that the data and the secrets of an example that has been run stay out.
 _RESOURCES = (
     "cluster.yaml",
+    "deploy/aws-stack.yaml",
     "docs/*.md",
     "examples/*/*.py",
     "examples/*/roost.toml",

@@ -18,6 +18,7 @@ _IGNORED = (".git", ".venv", ".DS_Store")
 _MAX_NAME_LENGTH = 63
 _ENV = ".env"
 _CLUSTER_NAME = re.compile(r"(?<=^cluster_name: ).*|(?<=GroupName: ).*", re.MULTILINE)
+_PROFILE_NAME = re.compile(r"(?<=IamInstanceProfile: \{Name: )roost")
 _PLACEHOLDER = re.compile(r"\{\{\w+\}\}")
 
 
@@ -60,7 +61,8 @@ def project_files(name: str, template: Template) -> dict[str, bytes]:
         for folder in ("project", template)
         for path, data in _read(RESOURCES / "templates" / folder, "")
     }
-    cluster = (RESOURCES / "cluster.yaml").read_text("utf-8")
+    cluster = _PROFILE_NAME.sub(name, (RESOURCES / "cluster.yaml").read_text("utf-8"))
+    files["aws-stack.yaml"] = (RESOURCES / "deploy" / "aws-stack.yaml").read_bytes()
     files["cluster.yaml"] = _CLUSTER_NAME.sub(f'"{name}"', cluster).encode()
     files |= {file.name: file.read_bytes() for file in example.glob("*.py")}
     files |= {f"web/{file}": (web / file).read_bytes() for file in _WEB_FILES}

@@ -109,6 +109,21 @@ def test_the_cluster_file_fits_rays_schema():
     jsonschema.validate(yaml.safe_load(project_files("123", "starter")["cluster.yaml"]), schema)
 
 
+def test_each_machine_has_an_encrypted_disk_and_a_role_that_the_stack_makes():
+    made = project_files("shop", "starter")
+    cluster, stack = (yaml.safe_load(made[name]) for name in ("cluster.yaml", "aws-stack.yaml"))
+    profiles = {
+        each["Properties"]["InstanceProfileName"]["Fn::Sub"].replace("${Cluster}", "shop")
+        for each in stack["Resources"].values()
+        if each["Type"] == "AWS::IAM::InstanceProfile"
+    }
+
+    machines = [each["node_config"] for each in cluster["available_node_types"].values()]
+
+    assert {each["IamInstanceProfile"]["Name"] for each in machines} == profiles
+    assert all(each["BlockDeviceMappings"][0]["Ebs"]["Encrypted"] for each in machines)
+
+
 async def test_the_guide_for_coding_assistants_runs(tmp_path):
     guide = project_files("shop", "starter")["AGENTS.md"].decode()
     (file := tmp_path / "guide.py").write_text(

@@ -98,7 +98,7 @@ def test_every_kind_of_worker_installs_roost_before_its_own_packages():
         )
 
         assert commands[: len(common)] == common
-        assert ("[vllm]" in commands[-1]) == (node_type == "gpu")
+        assert ("[vllm," in commands[-1]) == (node_type == "gpu")
 
 
 def test_the_aws_file_opens_plain_http_to_private_addresses_alone():
