@@ -70,6 +70,8 @@ class ToolContext:
     """The chat reply that made the call, to add sources, files or data to."""
     agent: Any = None
     """The agent whose model made the call."""
+    call_id: str | None = None
+    """The `toolCallId` of the call's part in that reply."""
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,9 @@ UIMessage = dict[str, Any]
 Part = dict[str, Any]
 Chunk = dict[str, Any]
 
+OUTER_CALL = "parentToolCallId"
+"""The key in a part's `toolMetadata` that names the call within which this one was made."""
+
 _CHUNKS_THAT_ARE_PARTS = frozenset(
     {"file", "reasoning-file", "source-url", "source-document", "custom", "steering-message"}
 )
@@ -28,6 +31,12 @@ def text_of(message: UIMessage) -> str:
 
 def is_tool(part: Part) -> bool:
     return bool(part["type"] == "dynamic-tool" or part["type"].startswith("tool-"))
+
+
+def is_inner_call(part: Part) -> bool:
+    """Whether a tool made this call. It is shown to people, and not to the model."""
+    about = part.get("toolMetadata")
+    return isinstance(about, dict) and OUTER_CALL in about
 
 
 def tool_name(part: Part) -> str:
@@ -75,6 +84,10 @@ class MessageBuilder:
             raise InvalidInput(
                 f"A {chunk.get('type')} chunk needs {missing}, which is missing or never started."
             ) from None
+
+    def update_call(self, call_id: str, fields: Mapping[str, Any]) -> None:
+        """Set what no chunk can carry, such as who decided an approval."""
+        self._tools[call_id].update(fields)
 
     def close(self) -> None:
         """End the parts that are still streaming, as when a reply is stopped."""

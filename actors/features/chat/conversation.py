@@ -30,6 +30,7 @@ from actors.features.chat.store.history import History
 from actors.features.chat.store.pending_calls import PendingCalls, call_in, end_call, open_calls
 from actors.features.chat.store.request_queue import ChatRequest, Origin, RequestQueue, new_id
 from actors.features.chat.store.versions import Versions
+from actors.features.chat.suspended_calls import SuspendedCalls
 from actors.protocol.messages import Arguments, Failure
 from actors.protocol.retries import RETRIED_BY, is_unfinished, reply_to_retry
 from actors.protocol.ui_messages import UIMessage, is_tool
@@ -63,6 +64,7 @@ class Conversation:
         self.pending = PendingCalls(agent, instance.records("waits"))
         self.context = ContextWindow(agent, self.history, instance.records("context"))
         self.clients = ClientSync(agent, self.history, self.requests, self.stream)
+        self.suspended = SuspendedCalls(self)
         self.request_ended = asyncio.Event()
         """It is set, and then replaced by a new event, each time that a request ends."""
         self._streams: dict[str, ReplyStream] = {}
@@ -150,6 +152,9 @@ class Conversation:
     def answer(self, call_id: str, answer: dict[str, Any], resume: bool) -> None:
         """Give a pending call its answer. With `resume`, continue its reply if that is possible."""
         pending = replace(self.pending.all()[call_id], answer=answer)
+        if pending.outer:
+            self.suspended.take_answer(call_id, pending, answer)
+            return
         self.pending.put(call_id, pending)
         reply_id, replies = pending.reply_id, [each.reply_id for each in self.requests.all()]
         if reply_id not in replies[:1]:  # A running reply takes its answers when it ends.
@@ -350,7 +355,9 @@ class Conversation:
         self.versions.keep_newest(end, self.agent.max_versions - 1)
 
     def _hide_from(self, position: int, *, for_edit: bool = False) -> None:
-        for reply_id in {pending.reply_id for pending in self.pending.all().values()}:
+        for reply_id in {
+            pending.reply_id for pending in self.pending.all().values() if not pending.outer
+        }:
             at = self.history.position_of(reply_id)
             if at is not None and at >= position:
                 self.history.put(self._end_message(self.history[at], "aborted"))
@@ -363,9 +370,13 @@ class Conversation:
 
     def _end_calls_waiting_for(self, origin: Origin) -> None:
         """End the calls that wait for a user who wrote again. Calls for other users still wait."""
-        for call_id, pending in self.pending.all().items():
-            if pending.is_only_for(origin.user):
+        calls = self.pending.all()
+        for call_id, pending in calls.items():
+            inner = [each for each in calls.values() if each.outer == call_id]
+            awaited = inner if pending.is_suspended else [pending]
+            if not pending.outer and any(each.is_only_for(origin.user) for each in awaited):
                 message = self.history.with_call(call_id)
+                self.suspended.end_inner_calls(message, call_id, _MOVED_ON)
                 end_call(call_in(message, call_id), _MOVED_ON)
                 self.pending.remove(call_id)
                 if not open_calls(message):
@@ -390,6 +401,9 @@ class Conversation:
                 end_call(call, INTERRUPTED)
             elif not is_waiting:
                 end_call(call, _NO_RESULT)
+            else:
+                continue
+            self.suspended.end_inner_calls(message, call["toolCallId"], _NO_RESULT)
         status = {"status": "waiting" if is_waiting else _STATUS[outcome]}
         message["metadata"] = message.get("metadata", {}) | status
         if not is_waiting:

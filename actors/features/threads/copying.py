@@ -59,7 +59,7 @@ async def write_page(chat: Instance, turn: Turn, data: bytes, _: ResponseStream)
     for stored in page:
         message = decode(_relinked(stored, source, chat.id))
         if message["role"] == "assistant":
-            for call in (unanswered := open_calls(message)):
+            for call in (unanswered := open_calls(message, with_inner=True)):
                 end_call(call, _NOT_COPIED)
             if unanswered or message.get("metadata", {}).get("status") == "waiting":
                 message["metadata"] = message.get("metadata", {}) | {"status": "stopped"}

@@ -58,7 +58,15 @@ from actors.features.chat.store.pending_calls import call_in, decision_of, open_
 from actors.features.mcp_client.feature import McpServers
 from actors.features.tools import ReplyWriter, instruction_sources
 from actors.observability.logger import logger
-from actors.protocol.ui_messages import Part, UIMessage, is_tool, text_of, tool_name
+from actors.protocol.ui_messages import (
+    OUTER_CALL,
+    Part,
+    UIMessage,
+    is_inner_call,
+    is_tool,
+    text_of,
+    tool_name,
+)
 
 # Besides printing, the banner looks online for new versions.
 pydantic_ai.BANNER_ENABLED = False
@@ -229,7 +237,9 @@ class _ModelLoop(AbstractCapability[Any]):
         if follows is None or "lateResults" in self._recorder.message.get("metadata", {}):
             return
         earlier = self._chat.history.find(follows) or {"parts": []}
-        calls = [part for part in earlier["parts"] if "approval" in part] or earlier["parts"]
+        own = [part for part in earlier["parts"] if not is_inner_call(part)]
+        outer = {p["toolMetadata"][OUTER_CALL] for p in earlier["parts"] if is_inner_call(p)}
+        calls = [p for p in own if "approval" in p or p.get("toolCallId") in outer] or own
         lines = [f"{tool_name(call)}: {result_of(call)[1]}" for call in calls if is_tool(call)]
         note = "\n".join(
             ["[Not from the user] Calls that waited have ended. Tell the user.", *lines]

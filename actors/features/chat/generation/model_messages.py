@@ -25,7 +25,7 @@ from actors.features.chat.clients.wire import file_bytes
 from actors.features.chat.store.context_window import weight
 from actors.features.tool_results import ResultFile
 from actors.protocol.retries import RETRIED_BY
-from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_tool, tool_name
+from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_inner_call, is_tool, tool_name
 from inference.chat_format import STATE
 
 STATES = "providerState"
@@ -84,7 +84,7 @@ class Rendering:
         self, parts: list[Part], state: str | None, files: _Files, unanswered: Sequence[str]
     ) -> Iterator[ModelMessage]:
         text = "".join(part["text"] for part in parts if part["type"] == "text")
-        calls = [part for part in parts if is_tool(part)]
+        calls = [part for part in parts if is_tool(part) and not is_inner_call(part)]
         said: list[Any] = [TextPart(self._fit(text))] if text.strip() else []
         for call in calls:
             arguments = call.get("input") if isinstance(call.get("input"), dict) else {}
@@ -142,7 +142,7 @@ def _was_stopped(reply: UIMessage) -> bool:
 
 def _up_to_last_call(reply: UIMessage) -> UIMessage:
     """What an unfinished reply has after its last call would read as a finished answer."""
-    parts = list(reply["parts"])
+    parts = [part for part in reply["parts"] if not is_inner_call(part)]
     while parts and not (is_tool(parts[-1]) or _call_behind(parts[-1])):
         parts.pop()
     return reply | {"parts": parts}

@@ -24,6 +24,7 @@ from actors.features.chat.store.pending_calls import (
     decision_of,
     open_calls,
 )
+from actors.features.chat.suspended_calls import Suspended
 from actors.features.tool_calls import check_call, error_text, run_call
 from actors.features.tool_results import to_result
 from actors.features.tools import Approval, Json, ReplyWriter, Tool, ToolContext
@@ -123,11 +124,15 @@ class ToolRunner:
         key = hashlib.sha256(f"{self._chat.instance.life}:{call['toolCallId']}".encode())
         user = self._recorder.request.origin.user
         reply, agent = self._reply, self._chat.agent
-        context = ToolContext(user, key.hexdigest()[:32], decision_of(call), reply, agent=agent)
+        context = ToolContext(
+            user, key.hexdigest()[:32], decision_of(call), reply, agent, call["toolCallId"]
+        )
         work = partial(run_call, tool, arguments, context, thread=not tool.in_turn)
         run = self._run_in_turn if tool.in_turn else self.run_outside_turn
         try:
             await run(call, work, tool.idempotent)
+        except Suspended:
+            pass
         except Exception as error:
             await self._recorder.store(self.failed(call, error))
 

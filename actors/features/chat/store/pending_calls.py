@@ -17,7 +17,7 @@ from actors.features.approvals import Decision, user_audience
 from actors.features.chat.store.request_queue import ChatRequest, Origin, new_id
 from actors.features.tools import Approval
 from actors.protocol.agent_ids import root_name
-from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_tool, tool_name
+from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_inner_call, is_tool, tool_name
 from actors.security.access import User
 
 MOST_RESULT_BYTES = 1024 * 1024
@@ -36,6 +36,10 @@ class PendingCall(Struct, omit_defaults=True):
     """An answer that is kept here until the reply stops streaming, and is then put into it."""
     owner: str | None = None
     """The chat's owner, who counts as the requester if no user sent the message."""
+    is_suspended: bool = False
+    """It waits for its own tool to wake it, and nobody can answer it."""
+    outer: str | None = None
+    """The id of the call within which this one was made."""
 
     @property
     def requester(self) -> str | None:
@@ -48,6 +52,8 @@ class PendingCall(Struct, omit_defaults=True):
         return self.audience is None or bool(own)
 
     def check(self, user: User | None) -> None:
+        if self.is_suspended:
+            raise Forbidden("This call runs on the server, so a client cannot answer it.")
         if self.audience is None:
             return
         if self.for_approval:
@@ -66,7 +72,9 @@ class PendingCalls:
         return msgspec.json.decode(self._records.get(_FIELD) or b"{}", type=dict[str, PendingCall])
 
     def of(self, reply_id: str) -> dict[str, PendingCall]:
-        return {id: each for id, each in self.all().items() if each.reply_id == reply_id}
+        """The reply's own calls, without inner ones."""
+        calls = self.all().items()
+        return {id: each for id, each in calls if each.reply_id == reply_id and not each.outer}
 
     def put(self, call_id: str, pending: PendingCall) -> None:
         self._records.put(_FIELD, msgspec.json.encode(self.all() | {call_id: pending}))
@@ -118,9 +126,10 @@ def call_in(message: UIMessage, call_id: str) -> Part:
     return next(part for part in parts if part.get("toolCallId") == call_id)
 
 
-def open_calls(message: UIMessage) -> list[Part]:
-    """The calls that have no result yet."""
-    return [part for part in message["parts"] if is_tool(part) and part["state"] not in _ENDED]
+def open_calls(message: UIMessage, *, with_inner: bool = False) -> list[Part]:
+    """The model's calls that have no result yet."""
+    calls = (p for p in message["parts"] if is_tool(p) and (with_inner or not is_inner_call(p)))
+    return [call for call in calls if call["state"] not in _ENDED]
 
 
 def decision_of(call: Part) -> Decision | None:
