@@ -9,6 +9,7 @@ from actors.errors import InvalidInput
 from actors.features.chat import early_stop, sub_agents, worker
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.feature import Chat, ChatHooks
+from actors.features.chat.recorder import current_recorder
 from actors.features.chat.reply import Reply
 from actors.features.chat.store.history import decode
 from actors.features.chat.store.request_queue import ChatRequest, Origin, new_id
@@ -49,7 +50,10 @@ class ChatAgent(ChatHooks[S]):
             user = self.caller.user if self.caller else None
             caused_by = None if user else chat.instance.user_id
             origin = Origin(user, caused_by=caused_by, trace=tracing.current())
-            chat.submit(ChatRequest("answer", origin, prompt_id=id), _message("user", text, id))
+            request, writer = ChatRequest("answer", origin, prompt_id=id), current_recorder.get()
+            # A reply that lines up the next message does not mean to stop itself.
+            is_own = writer is not None and writer.chat is chat
+            chat.submit(request, _message("user", text, id), may_interrupt=not is_own)
         return id
 
     async def ask(self, text: str, *, id: str | None = None) -> str:

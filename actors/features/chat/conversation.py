@@ -19,7 +19,7 @@ from actors.agent.messaging import on_destroy
 from actors.agent.messaging.outbox import Outbox
 from actors.agent.turns.turn import Turn
 from actors.errors import InvalidInput, NotFound
-from actors.features.chat import crashes
+from actors.features.chat import crashes, overlap
 from actors.features.chat.clients import wire
 from actors.features.chat.clients.stream import ReplyStream
 from actors.features.chat.clients.sync import ClientSync, Outcome
@@ -115,9 +115,13 @@ class Conversation:
         self.history.put(message)
         self.clients.update(message)
 
-    def submit(self, request: ChatRequest, prompt: UIMessage | None = None) -> None:
+    def submit(
+        self, request: ChatRequest, prompt: UIMessage | None = None, *, may_interrupt: bool = True
+    ) -> None:
         if self.requests.first():
             self.requests.add(request, prompt)
+            if may_interrupt and self.agent.overlap == "interrupt":
+                self._interrupt_for(request)
         elif request.action == "add" and prompt:
             self.history.put(prompt)
             self.clients.show_at_commit()
@@ -249,6 +253,8 @@ class Conversation:
             message["metadata"] |= {"error": error, "errorCode": failure.code}
         if request.follows:  # A retry needs it, even if the reply ended before it asked the model.
             message["metadata"]["follows"] = request.follows
+        if request.also_answers:
+            message["metadata"][overlap.ALSO_ANSWERS] = request.also_answers
         # An `on_chat` that adds nothing has chosen to stay silent.
         is_kept = stream.has_message or outcome != "completed"
         if is_kept:
@@ -306,6 +312,10 @@ class Conversation:
     def _ensure_job(self) -> None:
         if self.requests.first() and _JOB not in self.instance.get(Jobs).table.jobs:
             self.schedule_job()
+
+    def _interrupt_for(self, request: ChatRequest) -> None:
+        if (new := overlap.follow_up(self.requests)) and new.id == request.id:
+            self.finish("aborted")
 
     def _start_next(self) -> None:
         changed = False

@@ -9,7 +9,7 @@ from actors.agent.definition.hooks import S
 from actors.agent.feature import Feature
 from actors.errors import CallFailed, SetupError
 from actors.features.approvals import Decision
-from actors.features.chat import early_stop, worker
+from actors.features.chat import early_stop, overlap, worker
 from actors.features.chat.client_handlers import ClientHandlers
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.events import ChatEventHooks
@@ -40,6 +40,11 @@ class Chat(ClientHandlers, Feature[ChatHooks[Any]]):
         for name in ("max_steps", "max_versions", "page_size", "max_message_bytes"):
             if isinstance(value := getattr(cls, name), int) and value < 1:
                 raise SetupError(f"{cls.__name__}.{name} must be at least 1.")
+        if isinstance(cls.overlap, str) and cls.overlap not in overlap.MODES:
+            raise SetupError(
+                f'{cls.__name__}.overlap must be "queue", "steer" or "interrupt", '
+                f"not {cls.overlap!r}."
+            )
 
     @on_event("start")
     def started(self) -> None:

@@ -19,6 +19,8 @@ class ChatSettings(Agent[S]):
     """Functions and `Tool`s in addition to the `@tool` methods, or a method that returns them."""
     max_steps: int = 8
     """The most model requests in one reply."""
+    overlap: str = "queue"
+    """What a message does to its sender's running reply: "queue", "steer" or "interrupt"."""
     temperature: float | None = None
     model_settings: Mapping[str, Any] = {}
     """Options that are passed to the model unchanged, such as `max_tokens`."""

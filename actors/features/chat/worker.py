@@ -13,12 +13,14 @@ from actors.errors import CallCycle, CallFailed
 from actors.features.chat.clients.stream import ReplyStream
 from actors.features.chat.clients.sync import Outcome
 from actors.features.chat.conversation import Conversation
+from actors.features.chat.overlap import ALSO_ANSWERS
 from actors.features.chat.recorder import Recorder, current_recorder
 from actors.features.chat.reply import Reply
+from actors.features.chat.store.history import decode
 from actors.observability import gen_ai, tracing
 from actors.protocol.messages import Failure
 from actors.protocol.retries import RETRIED_BY
-from actors.protocol.ui_messages import text_of
+from actors.protocol.ui_messages import UIMessage, text_of
 from actors.storage.store import StoreUnavailable
 
 
@@ -94,8 +96,8 @@ async def wait_until(chat: Conversation, condition: Callable[[], bool]) -> None:
 
 async def reply_text(chat: Conversation, prompt_id: str) -> str:
     """Wait for the reply to this message. Return its text, or raise if it did not complete."""
-    await wait_until(chat, lambda: all(each.prompt_id != prompt_id for each in chat.requests.all()))
-    reply = chat.history.after(prompt_id) or {}
+    await wait_until(chat, lambda: not any(each.answers(prompt_id) for each in chat.requests.all()))
+    reply = _took_over(chat, prompt_id) or chat.history.after(prompt_id) or {}
     metadata = reply.get("metadata", {}) if reply.get("role") == "assistant" else {}
     while RETRIED_BY in metadata:
         reply = chat.history.find(metadata[RETRIED_BY]) or {}
@@ -108,6 +110,16 @@ async def reply_text(chat: Conversation, prompt_id: str) -> str:
         case "stopped":
             raise CallFailed(f"The reply of {chat.instance.id} was stopped.")
     raise CallFailed(metadata.get("error") or f"{chat.instance.id} gave no reply.")
+
+
+def _took_over(chat: Conversation, prompt_id: str) -> UIMessage | None:
+    """The last reply that went on with this message after it was steered."""
+    if chat.agent.overlap != "steer" or (start := chat.history.position_of(prompt_id)) is None:
+        return None
+    later = (decode(data) for _, data in chat.history.backwards(len(chat.history), start))
+    replies = (each for each in later if each["role"] == "assistant")
+    taken = (r for r in replies if prompt_id in r.get("metadata", {}).get(ALSO_ANSWERS, ()))
+    return next(taken, None)
 
 
 async def _write(

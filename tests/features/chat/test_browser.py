@@ -408,3 +408,20 @@ async def test_an_edit_and_a_regeneration_can_be_gone_back_from(room, model):
     await room.agreed(["Hi.", "Two."], one, two)
     await switch_to_first(one, 1)
     await room.agreed(["Hi.", "One."], one, two)
+
+
+@pytest.mark.parametrize("overlap", ["steer", "interrupt"])
+async def test_a_message_during_a_reply_changes_its_course(room, model, overlap):
+    room.name = f"{overlap}-{room.name}"
+    model.will("Looking.", pause := Pause(), Call("lookup", {"order": 1})).will("Voilà.")
+    one, two = await room.open(), await room.open()
+    await one.send("Find it.")
+    await one.until(shows("Looking."))
+    await one.send("In French.")
+    await eventually(room.stored, lambda messages: "In French." in texts(messages))
+    pause.resume()
+
+    stored = await room.agreed(["Find it.", "Looking.", "In French.", "Voilà."], one, two)
+
+    assert status_of(stored[1]) == {"steer": "completed", "interrupt": "stopped"}[overlap]
+    assert len(model.requests) == 2

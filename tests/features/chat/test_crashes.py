@@ -10,6 +10,7 @@ import pytest
 from actors import App, Approval, ChatAgent, ToolContext, tool
 from actors.errors import RoostError
 from actors.features.chat.conversation import INTERRUPTED
+from actors.features.chat.overlap import MODES
 from actors.features.chat.store.request_queue import ChatRequest
 from actors.storage.head import ISOLATED
 from actors.testing import Call, Pause
@@ -216,8 +217,9 @@ CALLS = [
 
 @pytest.mark.parametrize("seed", range(12))
 async def test_any_mix_of_actions_leaves_every_tab_with_the_same_valid_history(
-    roost, open_chat, seed
+    roost, open_chat, seed, monkeypatch
 ):
+    monkeypatch.setattr(Shop, "overlap", MODES[seed % len(MODES)])
     dice, answered = random.Random(seed), []
 
     def answer(request):

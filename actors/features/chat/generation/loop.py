@@ -42,6 +42,7 @@ from pydantic_ai.usage import UsageLimits
 from actors.agent.stray_exits import stray_exits_as_errors
 from actors.agent.threads import fair_threads
 from actors.errors import ModelFailed, RoostError
+from actors.features.chat import overlap
 from actors.features.chat.generation.gateway_model import CallsCutOff, GatewayModel, Refused
 from actors.features.chat.generation.model_messages import Rendering, result_of, result_with_files
 from actors.features.chat.generation.tool_runner import ToolRunner, failure, success
@@ -137,7 +138,7 @@ class _ModelLoop(AbstractCapability[Any]):
         self._fixed_bytes = len(instructions.encode()) + len(schemas)
 
     async def run(self) -> Any:
-        """Return the final output, or None if the reply has to wait or has used all its steps."""
+        """Return the final output, or None if the reply waits, is steered or has no step left."""
         recorder, runner = self._recorder, self._runner
         while True:
             foreign = await runner.run_open_calls(allow_foreign=self._options.agent is not None)
@@ -282,6 +283,11 @@ class _ModelLoop(AbstractCapability[Any]):
         is_waiting = len(unfinished) > len(results)
         if is_waiting or steps >= self._chat.agent.max_steps or self._recorder.stream.silent:
             raise _NoFurtherStep
+        if self._chat.agent.overlap == "steer":
+            async with self._recorder.turn():
+                is_steered = overlap.hand_over(self._chat.requests)
+            if is_steered:
+                raise _NoFurtherStep
 
     async def wrap_tool_execute(
         self,

@@ -51,6 +51,8 @@ class ChatRequest(Struct, omit_defaults=True):
     """The prompt is in the history already, and all messages after it are to be hidden."""
     follows: str | None = None
     """The id of an earlier reply, whose late tool results this reply reports to the user."""
+    also_answers: list[str] = []
+    """The ids of earlier messages whose replies ended early, because this one steered them."""
     tools_only: bool = field(default=False, name="in_place")
     """It resumes a reply that is no longer the last message, so it runs calls but asks no model."""
     started_calls: list[str] = field(default=[], name="begun")
@@ -63,6 +65,9 @@ class ChatRequest(Struct, omit_defaults=True):
     """How often the gateway has broken off an answer since the last stored step."""
     former_ids: list[str] = []
     """The ids of the request's earlier attempts. Each attempt gets a new one."""
+
+    def answers(self, prompt_id: str) -> bool:
+        return prompt_id == self.prompt_id or prompt_id in self.also_answers
 
     def has_id(self, id: str) -> bool:
         return id == self.id or id in self.former_ids

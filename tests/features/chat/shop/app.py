@@ -24,6 +24,10 @@ class Shop(ChatAgent[Orders]):
     def authorize(cls, user, name):
         return Access.READ if user and user.id == "watcher" else Access.WRITE
 
+    def on_start(self):
+        if self.name.startswith(("steer-", "interrupt-")):
+            self.overlap = self.name.partition("-")[0]
+
     def on_connect(self, connection):
         if "readonly" in connection.request.query_params:
             connection.readonly = True
