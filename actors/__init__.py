@@ -31,6 +31,9 @@ if TYPE_CHECKING:
     from actors.features.files.api import Files as Files
     from actors.features.files.client_files import ClientFiles as ClientFiles
     from actors.features.files.file import File as File
+    from actors.features.knowledge.document import Document as Document
+    from actors.features.knowledge.document import Passage as Passage
+    from actors.features.knowledge.feature import Knowledge as Knowledge
     from actors.features.mcp_client.registry import McpServer as McpServer
     from actors.features.mcp_client.registry import McpTool as McpTool
     from actors.features.mcp_client.registry import OAuthClient as OAuthClient

@@ -92,6 +92,10 @@ class Feature(Generic[A]):
         """The classes of the children that it creates, which the app then need not list."""
         return ()
 
+    def for_owner(self) -> "Sequence[Feature[Any]]":
+        """Features that `Threads[cls]` gets along with this one, unless it has their kind."""
+        return ()
+
 
 def _forget(instance: Instance, cls: type) -> None:
     instance.components.pop(cls, None)

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary, WeakSet
 from actors.agent.connection import Connection
 from actors.agent.definition.decorators import on_event, on_frame, on_route, rpc
 from actors.errors import Forbidden, InvalidInput, LimitExceeded, NotFound, RoostError, UserError
+from actors.features.chat.attachments import store_uploads
 from actors.features.chat.clients import wire
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.early_stop import CANCEL_FRAME, CLEAR_FRAME
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 _LARGEST_PAGE = 1000
 
 
-_Handler = Callable[["ClientHandlers", Connection, bytes], None]
+_Handler = Callable[["ClientHandlers", Connection, bytes], object]
 
 
 def _on_write(frame_type: str) -> Callable[[_Handler], Callable[..., Any]]:
@@ -39,7 +40,7 @@ def _on_write(frame_type: str) -> Callable[[_Handler], Callable[..., Any]]:
             try:
                 if connection.readonly:
                     raise Forbidden("Connection is readonly")
-                handler(self, connection, data)
+                await chat.turn.invoke(handler, self, connection, data)
             except RoostError:
                 chat.turn.roll_back()
                 chat.clients.show(connection)
@@ -108,7 +109,7 @@ class ClientHandlers:
         self.conversation.clear(connection)
 
     @_on_write("cf_agent_use_chat_request")
-    def request_reply(self, connection: Connection, data: bytes) -> None:
+    async def request_reply(self, connection: Connection, data: bytes) -> None:
         chat = self.conversation
         asked = wire.read_request(data, connection.user)
         last, queue = wire.read(asked.last, wire.MessageHead, "message"), chat.requests.all()
@@ -129,6 +130,7 @@ class ClientHandlers:
             return
         if stored is None or stored["role"] == "user":
             prompt = wire.read_user_message(asked.last, chat.agent.max_message_bytes)
+            await store_uploads(chat.instance, prompt)
             if stored is None:
                 wanted = not queued
             else:

@@ -5,7 +5,7 @@ import msgspec
 from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.instance import Instance
 from actors.errors import UserError
-from actors.features.files.client_files import ClientFiles
+from actors.features.files.client_files import ClientFiles, client_files_in
 from actors.features.files.directory import Directory
 from actors.features.files.records import Catalog, FileRecord, no_such_file
 
@@ -49,7 +49,7 @@ class Change(msgspec.Struct):
 
 
 def client_files_of(definition: AgentDefinition) -> ClientFiles | None:
-    return next((each for each in definition.features if isinstance(each, ClientFiles)), None)
+    return client_files_in(definition.features)
 
 
 def etag_of(record: FileRecord) -> str:

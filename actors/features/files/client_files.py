@@ -1,5 +1,7 @@
 """`ClientFiles`: which of an agent's files its clients may reach. The ingress does the serving."""
 
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -39,6 +41,9 @@ class ClientFiles(Feature[Any]):
         if not path.startswith(checked_prefix(prefix)):
             raise Forbidden(f"Clients may {verb} only the files whose paths begin with {prefix!r}.")
 
+    def may_read(self, path: str) -> bool:
+        return self.readable is not None and path.startswith(checked_prefix(self.readable))
+
     def listed_prefix(self, wanted: str) -> str:
         """Narrow a listing to what may be read."""
         if self.readable is not None and (prefix := checked_prefix(self.readable)).startswith(
@@ -57,3 +62,29 @@ class ClientFiles(Feature[Any]):
             )
         if after.files > max(before.files, self.max_files):
             raise LimitExceeded(f"This agent may have {self.max_files:,} files. Delete some first.")
+
+
+class FileFeature(Feature[Any], ABC):
+    """A feature that reads files for a chat's model, so that they need not be in the prompt."""
+
+    @abstractmethod
+    def client_files(self) -> ClientFiles:
+        """What clients may do with the files, unless the class lists a `ClientFiles` itself."""
+
+    @abstractmethod
+    def prefix_read(self, features: Sequence[object]) -> str | None:
+        """How the paths begin of the files that it reads, in a class with these features."""
+
+    @abstractmethod
+    def attachment_note(self, path: str) -> str:
+        """What the model is told in place of a file that a message refers to."""
+
+    def reads(self, path: str, features: Sequence[object]) -> bool:
+        prefix = self.prefix_read(features)
+        return prefix is not None and path.startswith(prefix)
+
+
+def client_files_in(features: Sequence[object]) -> ClientFiles | None:
+    listed = [each for each in features if isinstance(each, ClientFiles)]
+    implied = (each.client_files() for each in features if isinstance(each, FileFeature))
+    return listed[0] if listed else next(implied, None)

@@ -1,10 +1,14 @@
 """Changes which path names which bytes, in the agent's turn, and tells the agent's features."""
 
+import asyncio
+from collections.abc import Callable
+from typing import TypeVar
+
 import msgspec
 
 from actors.agent.instance import Instance
 from actors.agent.turns.turn import Participant, Turn
-from actors.features.files.contents import too_slow
+from actors.features.files.contents import Contents, too_slow
 from actors.features.files.file import File
 from actors.features.files.records import (
     TOTALS,
@@ -14,6 +18,8 @@ from actors.features.files.records import (
 )
 from actors.storage.changes import NEVER, Changes
 from actors.storage.tiers.file_contents import FILES_PART, UPLOAD_SECONDS
+
+T = TypeVar("T")
 
 
 class _Guard(Participant):
@@ -79,3 +85,10 @@ class Directory:
     def _changes(self) -> Changes | None:
         turn = self._instance.turns.held()
         return turn.changes if turn else None
+
+
+async def catalog_of(instance: Instance, agent: str, read: Callable[[Catalog], T]) -> T:
+    """Read this agent's records, or those that another has committed, without waking it."""
+    if agent == instance.id or instance.host.store.objects is None:  # Then nobody has files.
+        return read(instance.get(Directory).catalog)
+    return await asyncio.to_thread(read, Contents(instance.host.store, agent).committed())

@@ -60,9 +60,12 @@ class Catalog(NamedTuple):
         [data] = self.read(TOTALS_PART, [TOTALS])
         return msgspec.json.decode(data, type=Totals) if data else Totals()
 
+    def paths(self) -> list[str]:
+        return sorted(self.fields(FILES_PART))
+
     def files(self, prefix: str, after: str = "", limit: int | None = None) -> Iterator[File]:
         """In order of path."""
-        paths = sorted(self.fields(FILES_PART))
+        paths = self.paths()
         first = max(bisect_left(paths, prefix), bisect_right(paths, after))
         wanted = islice(takewhile(lambda path: path.startswith(prefix), paths[first:]), limit)
         while some := list(islice(wanted, _RECORDS_PER_READ)):

@@ -1,6 +1,7 @@
 """The chat frames of Cloudflare's Agents protocol. What a client sends is checked here."""
 
 import base64
+import re
 from contextlib import suppress
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
@@ -18,6 +19,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=256)]
 
 _MOST_EXTRA_BYTES = 64 * 1024
 _DEEPEST = 64
+_OWN_FILE = re.compile(r"(/[\w.~-]+)*/agents/.*/_files/")
 
 
 class _Init(Struct):
@@ -171,8 +173,8 @@ def _check_part(part: Part) -> None:
             url = msgspec.convert(part, _File).url
             if url.startswith("data:"):
                 file_bytes(url)
-            elif not url.startswith(("https://", "http://")):
-                raise InvalidInput("A file's URL must be a data, https or http URL.")
+            elif not url.startswith(("https://", "http://")) and not _OWN_FILE.match(url):
+                raise InvalidInput("A file's URL must be a data, https or http URL, or a file's.")
         elif not (isinstance(kind, str) and kind.startswith("data-")):
             raise InvalidInput(f"A user's message holds text, files and data, not {kind!r:.80}.")
     except msgspec.ValidationError as error:

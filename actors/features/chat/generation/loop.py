@@ -43,6 +43,7 @@ from actors.agent.stray_exits import stray_exits_as_errors
 from actors.agent.threads import fair_threads
 from actors.errors import ModelFailed, RoostError
 from actors.features.chat import overlap
+from actors.features.chat.attachments import with_files
 from actors.features.chat.generation.gateway_model import CallsCutOff, GatewayModel, Refused
 from actors.features.chat.generation.model_messages import Rendering, result_of, result_with_files
 from actors.features.chat.generation.tool_runner import ToolRunner, failure, success
@@ -163,7 +164,8 @@ class _ModelLoop(AbstractCapability[Any]):
         budget = expected = context.budget(name, self._fixed_bytes)
         while True:
             selection = await self._select(budget)
-            rendering = Rendering(selection.messages, self._recorder.message, budget)
+            messages = await with_files(self._chat.instance, selection.messages)
+            rendering = Rendering(messages, self._recorder.message, budget)
             try:
                 output = await self._ask(rendering, selection.cutoff.summary, foreign)
                 break

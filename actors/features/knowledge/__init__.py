@@ -1,0 +1,1 @@
+"""`Knowledge`: reads an agent's files, and lets its model search and cite them."""

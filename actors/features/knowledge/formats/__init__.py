@@ -1,0 +1,1 @@
+"""Turns files into passages. It runs in a process of its own, which `reader.py` starts."""

@@ -1,0 +1,46 @@
+"""HTML: the text that a browser would show."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import lxml.html
+
+from actors.features.knowledge.formats.blocks import Block, row_text
+
+_UNSEEN = "//script | //style | //template | //noscript | //svg | //*[@hidden] | //xml"
+_HEADINGS = {"h1", "h2", "h3", "h4", "h5", "h6"}
+_BLOCKS = _HEADINGS | {
+    *("address", "article", "aside", "blockquote", "br", "button", "caption", "dd", "details"),
+    *("div", "dt", "figcaption", "footer", "form", "header", "hr", "li", "main", "nav", "option"),
+    *("p", "pre", "section", "summary", "table", "td", "th", "title", "tr"),
+}
+_HEADING = "\0"
+
+
+def read(text: str) -> Iterator[Block]:
+    parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
+    root = lxml.html.document_fromstring(text.encode(), parser)
+    for element in root.xpath(_UNSEEN):
+        if element is not root:
+            element.drop_tree()
+    lines, heading = _text(root).split("\n"), ""
+    for done, line in enumerate(lines, 1):
+        heading = line[1:].strip() if line.startswith(_HEADING) else heading
+        yield Block(line, done / len(lines), heading)
+
+
+def _text(element: Any) -> str:
+    if element.tag == "pre":
+        return f"\n{element.text_content()}\n"
+    # A table that holds tables or headings lays out a page, and its rows are not data.
+    if element.tag == "tr" and not element.xpath(".//table | .//h1 | .//h2 | .//h3"):
+        return f"\n{row_text(list(map(_text, element)))}\n"
+    inner = _spaced(element.text) + "".join(_text(each) + _spaced(each.tail) for each in element)
+    if element.tag in _HEADINGS:
+        return f"\n{_HEADING}{' '.join(inner.split())}\n"
+    return f"\n{inner}\n" if element.tag in _BLOCKS else inner
+
+
+def _spaced(text: str | None) -> str:
+    return re.sub(r"\s+", " ", text or "")

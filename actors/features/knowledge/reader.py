@@ -1,0 +1,111 @@
+"""Runs the process that reads one file, so that no file can block or crash an agent."""
+
+import asyncio
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import zlib
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from typing import IO, NamedTuple
+
+import msgspec
+import platformdirs
+
+from actors.errors import Unavailable
+from actors.features.knowledge.formats.blocks import End, Note, Text
+
+_DECODER = msgspec.json.Decoder(Text | Note | End)
+_BATCH_BYTES = 32 * 1024
+_INHERITED = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
+"""The process gets none of the app's secrets."""
+_USER_LOCKS = 256
+_WAIT_SECONDS = 600
+_TOO_SLOW = "This file takes too long to read. Split it into smaller files."
+_DIED = "This file is damaged, or takes too much memory to read. Save it again, or split it."
+
+
+class ReadLimits(NamedTuple):
+    seconds: float
+    memory: int
+
+
+async def read(
+    pieces: AsyncIterator[bytes], name: str, media_type: str, limits: ReadLimits, user: str
+) -> AsyncGenerator[list[Text | Note | End], None]:
+    """Give the passages in small batches. The last item of the last batch is an `End`."""
+    own_lock = f"user-{zlib.crc32(user.encode()) % _USER_LOCKS}"
+    # A machine reads one file for each core at a time, and one for each user.
+    async with _one_of([own_lock]), _one_of([f"core-{n}" for n in range(os.cpu_count() or 1)]):
+        with tempfile.TemporaryFile() as file:  # It has no name, so a crash leaves nothing behind.
+            async for piece in pieces:
+                await asyncio.to_thread(file.write, piece)
+            file.seek(0)
+            process = _start(file, name, media_type, *map(str, limits))
+        async with _output_of(process) as output:
+            while batch := await _next_batch(output, limits.seconds):
+                yield batch
+                if isinstance(batch[-1], End):
+                    return
+            status = await asyncio.to_thread(process.wait)
+        yield [End(_TOO_SLOW if status == -signal.SIGPROF else _DIED)]
+
+
+def _start(file: IO[bytes], *arguments: str) -> subprocess.Popen[bytes]:
+    return subprocess.Popen(
+        [sys.executable, "-P", "-m", f"{__package__}.formats", *arguments],
+        stdin=file,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={name: os.environ[name] for name in _INHERITED if name in os.environ}
+        | {"PYTHONUTF8": "1", "OPENBLAS_NUM_THREADS": "1"},
+    )
+
+
+@asynccontextmanager
+async def _output_of(process: subprocess.Popen[bytes]) -> AsyncIterator[asyncio.StreamReader]:
+    """The process ends with the block. Nothing is awaited for that, so no cancel can skip it."""
+    output, pipe = asyncio.StreamReader(), None
+    try:
+        pipe, _ = await asyncio.get_running_loop().connect_read_pipe(
+            lambda: asyncio.StreamReaderProtocol(output), process.stdout
+        )
+        yield output
+    finally:
+        process.kill()
+        threading.Thread(target=process.wait, daemon=True).start()
+        if pipe:
+            pipe.close()
+
+
+async def _next_batch(output: asyncio.StreamReader, seconds: float) -> list[Text | Note | End]:
+    try:
+        # The process limits its own time on the CPU. On a busy machine it also has to wait.
+        async with asyncio.timeout(10 * seconds + 10):
+            data = await output.read(_BATCH_BYTES)
+            data += b"" if data.endswith(b"\n") else await output.readline()
+    except TimeoutError:
+        return [End(_TOO_SLOW)]
+    return _DECODER.decode_lines(data[: data.rfind(b"\n") + 1])
+
+
+@asynccontextmanager
+async def _one_of(locks: Sequence[str]) -> AsyncIterator[None]:
+    """Hold one of these locks, which all of this account's processes on the machine share."""
+    folder = platformdirs.user_cache_path("roost") / "readers"
+    folder.mkdir(parents=True, exist_ok=True)
+    for _ in range(_WAIT_SECONDS * 10):
+        for name in locks:
+            with (folder / name).open("a") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield
+                return
+        await asyncio.sleep(0.1)
+    raise Unavailable("This machine has too many files to read.")
