@@ -180,15 +180,15 @@ def as_tool(offered: Tool | Callable[..., Any], owner: object = None) -> Tool:
 
 def marked_tools(agent: object) -> list[Tool]:
     """The tools for the `@tool` methods of the agent and of its features."""
-    return [as_tool(method, agent) for method in _marked_methods(agent, TOOL_MARK)]
+    return [as_tool(method, agent) for method in marked_methods(agent, TOOL_MARK)]
 
 
 def tool_sources(agent: object) -> list[Callable[[], Any]]:
-    return _marked_methods(agent, "_roost_tool_source")
+    return marked_methods(agent, "_roost_tool_source")
 
 
 def instruction_sources(agent: object) -> list[Callable[[], Any]]:
-    return _marked_methods(agent, "_roost_instruction_source")
+    return marked_methods(agent, "_roost_instruction_source")
 
 
 def features_with(agent: object, *marks: str) -> list[object]:
@@ -197,7 +197,7 @@ def features_with(agent: object, *marks: str) -> list[object]:
     return [each.of(agent) for each in listed if any(marked_names(type(each), m) for m in marks)]
 
 
-def _marked_methods(agent: object, mark: str) -> list[Any]:
+def marked_methods(agent: object, mark: str) -> list[Any]:
     owners = (agent, *features_with(agent, mark))
     return [getattr(owner, name) for owner in owners for name in marked_names(type(owner), mark)]
 

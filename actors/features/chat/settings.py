@@ -30,6 +30,8 @@ class ChatSettings(Agent[S]):
     """The size of the model's context. Unset, it is taken from `roost.toml`."""
     summarize: bool = False
     """Have the model summarise the messages that no longer fit its context."""
+    summarize_history: Any = None
+    """A method `(summary, messages)` that returns the new summary, in place of the model's."""
     max_versions: int = 100
     """How many versions of a message are kept. With 1, an edit deletes what it replaces."""
     page_size: int = 200

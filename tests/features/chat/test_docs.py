@@ -55,3 +55,12 @@ async def test_a_feature_adds_to_the_instructions_and_the_tools():
     told = "You teach sailing.\n\nYou can look up these terms: tack."
     assert roost.model.requests[0].messages[0] == {"role": "system", "content": told}
     assert roost.model.requests[1].last["content"] == "To turn the bow through the wind."
+
+
+async def test_the_summary(page, monkeypatch):
+    monkeypatch.setattr(page["Minutes"], "context_tokens", 1000)
+    async with Sandbox(App([page["Minutes"]])) as roost:
+        roost.model.will("Agreed.").will("We ship.").will("Yes.")
+        for text in ("Ship it. " * 200, "Sure? " * 100):
+            await page["Minutes"].named("a").ask(text)
+    assert roost.model.requests[-1].messages[0]["content"].endswith("We ship.")

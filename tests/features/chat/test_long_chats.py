@@ -1,11 +1,13 @@
 """A chat of any length keeps working, at the same cost."""
 
+from itertools import pairwise
+
 import pytest
 
-from actors import App, ChatAgent
+from actors import App, ChatAgent, tool
 from actors.errors import CallFailed
-from actors.testing import Failure
-from tests.features.chat.looking import Frames, texts
+from actors.testing import Call, Failure
+from tests.features.chat.looking import Frames, calls_in, texts
 
 
 class Small(ChatAgent):
@@ -22,9 +24,26 @@ class Long(ChatAgent):
             self.say(f"Message {number}.")
 
 
+class Reader(ChatAgent):
+    context_tokens = 8000
+    max_steps = 40
+
+    @tool
+    def read(self, size: int) -> str:
+        return "x" * size
+
+
+class OwnSummary(Small):
+    def summarize_history(self, summary, messages):
+        if self.name == "broken":
+            raise RuntimeError("No summary.")
+        asked = [text.split()[1] for text in texts(messages) if text.startswith("Question")]
+        return "é" * 5000 if self.name == "wordy" else summary + "".join(asked)
+
+
 @pytest.fixture
 def app():
-    return App([Small, Summarising, Long])
+    return App([Small, Summarising, Long, Reader, OwnSummary])
 
 
 def size_of(request):
@@ -68,6 +87,80 @@ async def test_what_no_longer_fits_is_summarised_once(roost):
     await Summarising.named("a").ask("And now?")
     assert roost.model.requests[-1].messages[0]["content"].endswith("The gist.")
     assert "Question 0." not in str(roost.model.requests[-1].messages)
+
+
+def reads(size):
+    return lambda request: (
+        "Read." if request.last["role"] == "tool" else Call("read", {"size": size})
+    )
+
+
+def result_sizes(request):
+    return [len(each["content"]) for each in request.messages if each["role"] == "tool"]
+
+
+def changed_starts(requests):
+    return sum(b.messages[: len(a.messages)] != a.messages for a, b in pairwise(requests))
+
+
+async def test_old_results_shrink_in_steps_before_any_message_is_left_out(roost):
+    roost.model.otherwise = reads(2000)
+    await talk(agent := Reader.named("a"), 12)
+    await roost.restart()
+    await agent.ask("Again.")
+
+    last = roost.model.requests[-1]
+    assert last.messages[0]["content"].startswith("Question 0.")
+    assert result_sizes(last)[0] < 400 and result_sizes(last)[-2:] == [2000, 2000]
+    assert changed_starts(roost.model.requests) == 2
+    assert {len(call["output"]) for call in calls_in(*await agent.message_page())} == {2000}
+
+
+async def test_one_huge_result_does_not_cost_the_conversation(roost):
+    roost.model.will("Hello, Ada.").will(Call("read", {"size": 500_000})).will("Long.").will("Ada.")
+    for text in ("I am Ada.", "Read it.", "Who am I?"):
+        await Reader.named("a").ask(text)
+
+    assert [each.messages[0]["content"] for each in roost.model.requests] == ["I am Ada."] * 4
+
+
+async def test_a_reply_that_outgrows_the_context_seldom_changes_its_start(roost):
+    for _ in range(30):
+        roost.model.will(Call("read", {"size": 2000}))
+    roost.model.will("Read.")
+    await Reader.named("a").ask("Read it all.")
+
+    assert max(map(size_of, roost.model.requests)) < 18_000
+    assert changed_starts(roost.model.requests) <= 3
+
+
+async def test_an_edit_gets_whole_results_again(roost, open_chat):
+    roost.model.otherwise = reads(2000)
+    chat = await open_chat(Reader)
+    for number in range(9):
+        await chat.send(f"Question {number}.")
+    await chat.edit(chat.messages[2]["id"], "Other.")
+    await chat.send("More.")
+
+    assert result_sizes(roost.model.requests[-1])[1:] == [2000, 2000]
+
+
+async def test_the_apps_summary_gets_each_message_that_is_left_out_once(roost):
+    roost.model.otherwise = lambda request: "Yes."
+    await talk(OwnSummary.named("a"), 25)
+
+    system, first, *_ = roost.model.requests[-1].messages
+    left_out = int(float(first["content"].split()[1]))
+    assert left_out > 12
+    assert system["content"].split("\n")[1] == "".join(f"{n}." for n in range(left_out))
+
+
+@pytest.mark.parametrize("name", ["broken", "wordy"])
+async def test_a_bad_summary_does_not_stop_the_chat(roost, name):
+    roost.model.otherwise = lambda request: "Yes."
+    await talk(OwnSummary.named(name), 15)
+
+    assert max(map(size_of, roost.model.requests)) < 2250
 
 
 async def test_one_message_larger_than_the_context_loses_its_middle(roost):

@@ -41,9 +41,10 @@ from pydantic_ai.usage import UsageLimits
 
 from actors.agent.stray_exits import stray_exits_as_errors
 from actors.agent.threads import fair_threads
-from actors.errors import ModelFailed, RoostError
-from actors.features.chat import overlap
+from actors.errors import ModelFailed
+from actors.features.chat import notes, overlap
 from actors.features.chat.attachments import with_files
+from actors.features.chat.generation import summary
 from actors.features.chat.generation.gateway_model import CallsCutOff, GatewayModel, Refused
 from actors.features.chat.generation.model_messages import Rendering, result_of, result_with_files
 from actors.features.chat.generation.tool_runner import ToolRunner, failure, success
@@ -51,22 +52,18 @@ from actors.features.chat.generation.toolbox import ToolList, tools_of, value_of
 from actors.features.chat.recorder import Recorder
 from actors.features.chat.settings import ChatSettings
 from actors.features.chat.store.context_window import (
-    BYTES_PER_TOKEN,
     LEAST_BYTES,
-    Cutoff,
     Selection,
+    weight,
 )
 from actors.features.chat.store.pending_calls import call_in, decision_of, open_calls
 from actors.features.mcp_client.feature import McpServers
 from actors.features.tools import ReplyWriter, instruction_sources
-from actors.observability.logger import logger
 from actors.protocol.ui_messages import (
     OUTER_CALL,
     Part,
-    UIMessage,
     is_inner_call,
     is_tool,
-    text_of,
     tool_name,
 )
 
@@ -76,7 +73,6 @@ pydantic_ai.BANNER_ENABLED = False
 _TOO_LONG = re.compile(
     r"context|too (long|large|many tokens)|maximum.*(tokens|length)|larger", re.IGNORECASE
 )
-_SUMMARISE = "Summarise this conversation in brief. Keep names, numbers, decisions and open tasks."
 _NO_LIMITS = UsageLimits(request_limit=None)
 
 
@@ -99,9 +95,10 @@ async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> 
         await McpServers.of(recorder.chat.agent).wait_for_tools(recorder.request.origin.user)
     async with recorder.turn():
         instructions = await _instructions(recorder.chat.agent, options)
+        noted = await notes.gathered(recorder.chat.agent, recorder.request.prompt_id)
         runner = ToolRunner(recorder, reply, await tools_of(recorder, options.tools))
     try:
-        output = await _ModelLoop(recorder, runner, options, instructions).run()
+        output = await _ModelLoop(recorder, runner, options, instructions, noted).run()
         if output is not None and not isinstance(output, str):
             reply.data("output", output)
     except UnexpectedModelBehavior as error:
@@ -115,13 +112,19 @@ async def _instructions(agent: ChatSettings[Any], options: Options) -> str:
 
 class _ModelLoop(AbstractCapability[Any]):
     def __init__(
-        self, recorder: Recorder, runner: ToolRunner, options: Options, instructions: str
+        self,
+        recorder: Recorder,
+        runner: ToolRunner,
+        options: Options,
+        instructions: str,
+        noted: list[notes.Note],
     ) -> None:
         self._recorder = recorder
         self._runner = runner
         self._chat = chat = recorder.chat
         self._options = options
         self._instructions = instructions
+        self._notes = noted
         self._waiting: set[str] = set()
         """The ids of the open calls that this run of pydantic-ai must leave without a result."""
         self._output = options.output or chat.agent.output
@@ -136,7 +139,9 @@ class _ModelLoop(AbstractCapability[Any]):
             for each in tools
         ]
         schemas = msgspec.json.encode([(t.description, t.parameters) for t in tools])
-        self._fixed_bytes = len(instructions.encode()) + len(schemas)
+        self._fixed_bytes = len(schemas) + sum(
+            len(t.encode()) for t in (instructions, *(n.text for n in noted))
+        )
 
     async def run(self) -> Any:
         """Return the final output, or None if the reply waits, is steered or has no step left."""
@@ -164,10 +169,15 @@ class _ModelLoop(AbstractCapability[Any]):
         budget = expected = context.budget(name, self._fixed_bytes)
         while True:
             selection = await self._select(budget)
+            if budget == expected:
+                await self._keep(selection)
             messages = await with_files(self._chat.instance, selection.messages)
+            messages, preface = notes.placed(self._notes, messages)
+            if text := selection.cutoff.summary:
+                preface.append(f"A summary of the earlier conversation:\n{text}")
             rendering = Rendering(messages, self._recorder.message, budget)
             try:
-                output = await self._ask(rendering, selection.cutoff.summary, foreign)
+                output = await self._ask(rendering, preface, foreign)
                 break
             except Refused as refused:
                 foreign = []
@@ -181,14 +191,11 @@ class _ModelLoop(AbstractCapability[Any]):
         # Keep the smaller budget only after a success, which shows that length was the problem.
         if budget < expected:
             context.learn(name, budget)
-        if selection.dropped:
-            async with self._recorder.turn():
-                context.keep(selection.cutoff)
+            await self._keep(selection)
         return output
 
-    async def _ask(self, rendering: Rendering, summary: str, foreign: list[Part]) -> Any:
-        earlier = f"A summary of the earlier conversation:\n{summary}" if summary else ""
-        instructions = [text for text in (self._instructions, earlier) if text]
+    async def _ask(self, rendering: Rendering, preface: list[str], foreign: list[Part]) -> Any:
+        instructions = [text for text in (self._instructions, *preface) if text]
         if not (self._options.agent or self._output):
             return await self._ask_once(rendering.model_messages(), instructions)
         agent = self._options.agent or _agent_for(self._output)
@@ -225,14 +232,23 @@ class _ModelLoop(AbstractCapability[Any]):
         return DeferredToolRequests() if calls else None
 
     async def _select(self, budget: int) -> Selection:
-        chat = self._chat
-        async with self._recorder.turn():
-            end = chat.history.position_of(self._recorder.request.reply_id)
-            selection = chat.context.select(len(chat.history) if end is None else end, budget)
+        chat, recorder = self._chat, self._recorder
+        # Leave room for the reply's own steps, or fitting them in would cut older texts each time.
+        room = budget - min(weight(recorder.message), budget // 4)
+        async with recorder.turn():
+            end = chat.history.position_of(recorder.request.reply_id)
+            selection = chat.context.select(len(chat.history) if end is None else end, room)
             self._note_late_results()
-        if selection.dropped and chat.agent.summarize:
-            return selection._replace(cutoff=await self._summarised(selection, budget))
-        return selection
+        if not selection.dropped:
+            return selection
+        cutoff, model = selection.cutoff, self._model.model_name
+        text = await summary.updated(chat, cutoff.summary, selection.dropped, model, budget)
+        return selection._replace(cutoff=msgspec.structs.replace(cutoff, summary=text))
+
+    async def _keep(self, selection: Selection) -> None:
+        if selection.has_moved:
+            async with self._recorder.turn():
+                self._chat.context.keep(selection.cutoff)
 
     def _note_late_results(self) -> None:
         """Put the results that this reply has to report into its metadata, for the model."""
@@ -249,23 +265,6 @@ class _ModelLoop(AbstractCapability[Any]):
         )
         metadata = {"follows": follows, "lateResults": note}
         self._recorder.add({"type": "message-metadata", "messageMetadata": metadata})
-
-    async def _summarised(self, selection: Selection, budget: int) -> Cutoff:
-        lines = [selection.cutoff.summary, *map(_line, selection.dropped)]
-        text = "\n".join(filter(None, lines)).encode()
-        if len(text) > budget:
-            text = text[: budget // 2] + b"\n...\n" + text[-budget // 2 :]
-        try:
-            summary = await self._chat.agent.ai.chat(
-                text.decode(errors="ignore"),
-                model=self._model.model_name,
-                instructions=_SUMMARISE,
-                max_tokens=max(budget // BYTES_PER_TOKEN // 6, 64),
-            )
-        except RoostError as error:
-            logger.warning("%s continues without a new summary: %s", self._chat.instance.id, error)
-            return selection.cutoff
-        return Cutoff(selection.cutoff.start, summary)
 
     async def _before_step(self, messages: list[ModelMessage]) -> None:
         """Store the results that pydantic-ai gave calls itself, and check if a step may follow."""
@@ -338,8 +337,3 @@ class _ModelLoop(AbstractCapability[Any]):
 def _agent_for(output: Any) -> Agent[None, Any]:
     # The retries are in effect unlimited, because `max_steps` limits the model's attempts.
     return Agent(output_type=[NativeOutput(output), DeferredToolRequests], retries=1000)
-
-
-def _line(message: UIMessage) -> str:
-    calls = [f"[{tool_name(p)}: {result_of(p)[1]}]" for p in message["parts"] if is_tool(p)]
-    return " ".join([f"{message['role']}:", *calls, text_of(message)])

@@ -23,6 +23,7 @@ from pydantic_ai.messages import (
 from actors.features.ai.content import file_part, is_text_file
 from actors.features.chat.clients.wire import file_bytes
 from actors.features.chat.store.context_window import weight
+from actors.features.chat.store.old_results import call_behind
 from actors.features.tool_results import ResultFile
 from actors.protocol.retries import RETRIED_BY
 from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_inner_call, is_tool, tool_name
@@ -91,7 +92,7 @@ class Rendering:
             if self._longest and len(msgspec.json.encode(arguments)) > self._longest:
                 arguments = arguments if call["toolCallId"] in unanswered else {}
             said.append(ToolCallPart(tool_name(call), arguments, call["toolCallId"]))
-        images = [p["url"] for p in parts if p["type"] == "file" and not _call_behind(p)]
+        images = [p["url"] for p in parts if p["type"] == "file" and not call_behind(p)]
         if said or (state and images):
             yield response_of(said, state, images)
         if ended := [call for call in calls if call["toolCallId"] not in unanswered]:
@@ -126,7 +127,7 @@ class Rendering:
     def _fit(self, text: str) -> str:
         if self._longest is None or len(data := text.encode()) <= self._longest:
             return text
-        half = self._longest // 2
+        half = (self._longest - len(_LEFT_OUT)) // 2
         return (
             data[:half].decode(errors="ignore") + _LEFT_OUT + data[-half:].decode(errors="ignore")
         )
@@ -143,7 +144,7 @@ def _was_stopped(reply: UIMessage) -> bool:
 def _up_to_last_call(reply: UIMessage) -> UIMessage:
     """What an unfinished reply has after its last call would read as a finished answer."""
     parts = [part for part in reply["parts"] if not is_inner_call(part)]
-    while parts and not (is_tool(parts[-1]) or _call_behind(parts[-1])):
+    while parts and not (is_tool(parts[-1]) or call_behind(parts[-1])):
         parts.pop()
     return reply | {"parts": parts}
 
@@ -191,14 +192,9 @@ def result_with_files(message: UIMessage, call: Part) -> Any:
 def _result_files(message: UIMessage) -> _Files:
     files: _Files = {}
     for part in message["parts"]:
-        if call_id := _call_behind(part):
+        if call_id := call_behind(part):
             files.setdefault(call_id, []).append(part)
     return files
-
-
-def _call_behind(part: Part) -> str | None:
-    about = part.get("providerMetadata") if part["type"] == "file" else None
-    return about.get("roost", {}).get("toolCallId") if isinstance(about, dict) else None
 
 
 def result_of(call: Part) -> tuple[_Outcome, str]:
@@ -230,7 +226,10 @@ def _fair_share(sizes: list[int], room: int) -> int:
     """The size to which the largest must be cut for all to fit."""
     for done, size in enumerate(sorted(sizes)):
         if size > (share := room // (len(sizes) - done)):
-            return max(share, _SHORTEST_TEXT)
+            # Several are cut to a round size, or each step of a reply would cut them all anew.
+            share = max(share, _SHORTEST_TEXT)
+            is_alone = done == len(sizes) - 1
+            return share if is_alone else max(1 << (share.bit_length() - 1), _SHORTEST_TEXT)
         room -= size
     return max(sizes, default=_SHORTEST_TEXT)
 
