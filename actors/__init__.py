@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from actors.features.mcp_server.decorators import hints as hints
     from actors.features.mcp_server.decorators import prompt as prompt
     from actors.features.mcp_server.decorators import resource as resource
+    from actors.features.memory.feature import Memory as Memory
+    from actors.features.memory.store import MemoryEntry as MemoryEntry
     from actors.features.python_tool.tool import python_tool as python_tool
     from actors.features.threads.agent import Threads as Threads
     from actors.features.threads.thread_list import Thread as Thread

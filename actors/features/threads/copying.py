@@ -20,11 +20,11 @@ from actors.features.chat.conversation import HIDDEN_PART, MESSAGES_PART, Conver
 from actors.features.chat.feature import Chat
 from actors.features.chat.store.history import History, decode
 from actors.features.chat.store.pending_calls import end_call, open_calls
+from actors.features.direct_requests import LONGEST_SECONDS, run_in
 from actors.features.files.api import Files
 from actors.features.files.contents import Contents
 from actors.features.files.records import TOTALS_PART
 from actors.features.threads.reports import report
-from actors.features.threads.requests import LONGEST_SECONDS, run_in
 from actors.features.workflows.started_runs import StartedRuns
 from actors.protocol.agent_ids import path_of
 from actors.protocol.error_mapping import from_failure

@@ -14,9 +14,9 @@ from actors.agent.feature import Feature, instance_of
 from actors.agent.jobs.timing import Retry
 from actors.agent.messaging.references import id_of
 from actors.errors import NotFound, TooMany, UserError
+from actors.features.direct_requests import LONGEST_SECONDS, run_in
 from actors.features.threads import copying
 from actors.features.threads.catalog import ThreadCatalog, ThreadsBase, thread_class_of
-from actors.features.threads.requests import LONGEST_SECONDS, run_in
 from actors.security.hashing import full_hash
 from actors.storage.head import LIFE
 

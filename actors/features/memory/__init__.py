@@ -1,0 +1,1 @@
+"""What a model remembers about a user, in all of their threads."""
