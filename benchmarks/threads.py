@@ -95,6 +95,7 @@ async def _time_calls(
         "a word in one old message": (_ONLY_ONCE, 1),
         "a word in no message": ("xylophone", 0),
         "three words that are never together": (f"{word(9000)} {word(9001)} {word(9002)}", 0),
+        "a sentence of seven words": (" ".join(map(word, (0, 1, 5, 30, 9000, 3, 700))), 0),
     }
     calls = {
         "List": (("list_threads",), 20),

@@ -113,7 +113,7 @@ class SearchIndex:
 
         Ranking by relevance would read every match, which for a common word is most of the index.
         """
-        terms = list(map(words.term, wanted))
+        terms = list(map(words.term, sorted(wanted, key=len, reverse=True)))
         shards = range(_shard_of(self._end_id("max")), _shard_of(self._end_id("min")) - 1, -1)
         titles = self._newest_matches(terms, [_TITLES_SHARD], limit)
         passages = self._newest_matches(terms, shards if len(titles) < limit else (), limit)
@@ -128,6 +128,10 @@ class SearchIndex:
         """The newest matching passage of each thread, until there are at least `limit` threads."""
         found: dict[int, int] = {}
         for shard in shards:
+            if len(found) >= limit:
+                break
+            if not self._may_match(shard, terms):
+                continue
             before, batch = 2**62, 2 * limit
             while len(found) < limit:
                 rows = self._sql(_MATCHES, _in_shard(shard, terms), before, batch)
@@ -138,6 +142,14 @@ class SearchIndex:
                     break
                 before, batch = min(row["oldest"] for row in rows), 4 * batch
         return found
+
+    def _may_match(self, shard: int, terms: list[str]) -> bool:
+        """SQLite reads pages for every term of a query, though its rarest few mostly rule it out.
+
+        The terms of the longest words come first, since those tend to be the rarest.
+        """
+        probes = (_in_shard(shard, terms[:count]) for count in (1, 2, 4) if count < len(terms))
+        return all(self._sql("SELECT 1 FROM roost_terms(?) LIMIT 1", each) for each in probes)
 
     def _hit(self, thread: int, passage: int, wanted: list[str]) -> Hit:
         [row] = self._sql(f"{_WITH_TEXT} WHERE id = ?", passage)

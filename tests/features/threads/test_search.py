@@ -200,3 +200,13 @@ async def test_the_oldest_text_leaves_a_full_index():
             await ada.delete_thread(id)
         await roost.settle(30)
         assert traces_of(roost, {"filler"}) == set()
+
+
+async def test_a_long_query_needs_each_of_its_words(roost, found):
+    sentence = ["a", "to", "the", "blue", "whale", "oceans", "journeys"]
+    await thread(id := await ada.create_thread("Title")).say(" ".join(sentence))
+
+    assert await found(" ".join(sentence)) == [id]
+    for word in sentence:
+        other = ["q" * len(word) if each == word else each for each in sentence]
+        assert await found(" ".join(other)) == []
