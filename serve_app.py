@@ -1,36 +1,69 @@
-"""Settings in, Ray Serve application out."""
+"""Settings in, Ray Serve application out. One machine runs one, and a cluster one for each node."""
+
+from dataclasses import dataclass
 
 from ray import serve
 
 from actors.errors import SetupError
+from actors.ingress.node_member import LINGER_SECONDS, NodeMember
 from actors.ingress.server import Ingress
 from actors.observability.log_setup import flush_log, set_up_logging
 from actors.runtime import ray_private
+from actors.runtime.node_environment import NODE_LABEL
 from actors.settings import Settings
 from inference.errors import ModelError
 from inference.serving import deploy
+
+DEPLOYMENT = "ingress"
+_STOP_SECONDS = 20
+
+
+@dataclass(frozen=True)
+class NodeTarget:
+    """The ingresses that one node of a cluster is to have."""
+
+    node: str
+    generation: str
+    """When this changes, Serve starts new replicas, and only then stops the old ones."""
+    replicas: int
+    attempt: int = 0
+    """When this changes, Serve tries again to start replicas that it had given up on."""
 
 
 class IngressReplica:
     """Opens the app's port itself, since Serve's proxy would cost a Ray call for each message."""
 
-    async def __init__(self, settings: Settings, app_name: str) -> None:  # type: ignore[misc]
+    async def __init__(  # type: ignore[misc]
+        self, settings: Settings, app_name: str, generation: str | None = None
+    ) -> None:
         ray_private.keep_replica_on_loopback()
         # Its Ray calls are health checks, which can wait.
         ray_private.poll_slowly_when_idle(after=2, seconds=0.2)
         set_up_logging()
-        self._ingress = await Ingress.start(settings, app_name)
+        self._ingress = ingress = await Ingress.start(settings, app_name)
+        await ingress.until_listening()
+        self._service = NodeMember(ingress, generation) if generation else ingress
+
+    async def reconfigure(self, attempt: int) -> None:
+        """A replica that has started has no use for another attempt."""
 
     async def check_health(self) -> None:
-        self._ingress.check()
+        self._service.check()
 
     async def close_gateway(self) -> None:
         await self._ingress.close_gateway()
 
     async def __del__(self) -> None:
-        if hasattr(self, "_ingress"):
-            await self._ingress.stop()
+        if hasattr(self, "_service"):
+            await self._service.stop()
         flush_log()
+
+
+def start(log_level: str) -> dict[str, object]:
+    """Start Serve, unless it is running. Return the logging settings for its applications."""
+    logging = {"log_level": log_level, "enable_access_log": False}
+    serve.start(proxy_location="Disabled", logging_config=logging)
+    return logging
 
 
 def deploy_models(settings: Settings, *, fixed_size: bool) -> None:
@@ -46,14 +79,26 @@ def deploy_models(settings: Settings, *, fixed_size: bool) -> None:
         raise SetupError(str(error)) from None
 
 
-def build_application(settings: Settings, app_name: str) -> serve.Application:
+def build_application(
+    settings: Settings, app_name: str, target: NodeTarget | None = None
+) -> serve.Application:
     """The app's code is not in here: each replica loads the build that Redis names."""
     deployment = serve.deployment(
         IngressReplica,
-        name="ingress",
+        name=DEPLOYMENT,
         ray_actor_options={"num_cpus": 0},
+        max_surge_percent=100,
         health_check_period_s=1,
         graceful_shutdown_wait_loop_s=0.1,
+        graceful_shutdown_timeout_s=_STOP_SECONDS,
     )
-    application: serve.Application = deployment.bind(settings, app_name)
+    if target:
+        deployment = ray_private.with_version(deployment, target.generation).options(
+            num_replicas=target.replicas,
+            user_config=target.attempt,
+            ray_actor_options={"num_cpus": 0, "label_selector": {NODE_LABEL: target.node}},
+            graceful_shutdown_timeout_s=LINGER_SECONDS + _STOP_SECONDS,
+        )
+    generation = target.generation if target else None
+    application: serve.Application = deployment.bind(settings, app_name, generation)
     return application

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import ray
 import uvicorn
 from starlette.types import Receive, Scope, Send
 
@@ -34,8 +35,9 @@ from actors.observability.logger import logger
 from actors.runtime.archiver.starter import ArchiverStarter
 from actors.runtime.builds import current
 from actors.runtime.host_actor import host_class
-from actors.runtime.node_environment import SHARED_STORE, on_a_node
+from actors.runtime.node_environment import SHARED_STORE, Mark, on_a_node
 from actors.runtime.peer import LocalPeer
+from actors.runtime.placement import open_nodes
 from actors.runtime.routing.due_sweeper import Sweeper
 from actors.settings import DevSettings, Settings
 from actors.storage.objects.folder import FolderStore
@@ -227,6 +229,8 @@ class Ingress:
         ]
         if settings.storage.url:
             work.append(self._archiver.run())
+        if on_a_node():
+            work.append(_every(open_nodes.RENEW_SECONDS, self._announce_node))
         if settings.tls_cert:
             work.append(self._serve_inner_port(_listener(*settings.inner_address)))
         self._tasks = [asyncio.create_task(each) for each in work]
@@ -242,6 +246,10 @@ class Ingress:
         with closing(await loop.create_server(new_connection, sock=listener)) as inner:
             self._inner_servers.append(inner)
             await asyncio.Event().wait()
+
+    async def _announce_node(self) -> None:
+        if self._peer.lease.valid() and not Mark.DRAINING.is_set():
+            await open_nodes.announce(self._peer.store, ray.get_runtime_context().get_node_id())
 
     async def _ping_sockets(self) -> None:
         for each in list(self._sockets):

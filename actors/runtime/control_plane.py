@@ -7,7 +7,7 @@ travel this way and not through Redis, because they hold the key that encrypts s
 import json
 import os
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeVar
 
 import msgspec
 
@@ -16,6 +16,8 @@ from actors.runtime.node_environment import ADDRESS_VARIABLE, HEAD_VARIABLE, RAY
 from actors.settings import Settings
 
 _DESIRED_STATE_KEY = "orders"
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,23 @@ class DesiredState:
         return cls(**values | {"settings": Settings.model_validate(values["settings"])})
 
 
+class DrainPlan(msgspec.Struct, frozen=True):
+    draining: frozenset[str] = frozenset()
+    """The nodes that the cluster does not need."""
+    emptied: frozenset[str] = frozenset()
+    """Those of them that have no agents left, and so no ingress either."""
+
+
+class NodeReport(msgspec.Struct, frozen=True):
+    serving: tuple[str, int] | None = None
+    """The generation and the number of the build, if all the node's ingresses agree on them."""
+    ingresses: int = 1
+    """How many its load needs."""
+    cores_used: float = 0
+    memory: int = 0
+    memory_used: int = 0
+
+
 def connect() -> None:
     ray_private.connect(f"{os.environ[HEAD_VARIABLE]}:{RAY_PORT}", os.environ[ADDRESS_VARIABLE])
 
@@ -52,22 +71,35 @@ def set_desired_state(state: DesiredState | None) -> None:
     ray_private.kv_put(_DESIRED_STATE_KEY, state.encode() if state else b"")
 
 
-def report_ingress(node: str, generation: str, status: int | str) -> None:
-    """Report the number of the build that a node's ingress serves, or why it could not start."""
-    ray_private.kv_put(f"ingress/{node}/{generation}", msgspec.msgpack.encode(status))
+def drain_plan() -> DrainPlan:
+    return _read("drain", DrainPlan())
 
 
-def ingress_status(node: str, generation: str) -> int | str:
-    """Return what the node last gave to `report_ingress`, or 0 if it has not reported."""
-    data = ray_private.kv_get(f"ingress/{node}/{generation}")
-    status: int | str = msgspec.msgpack.decode(data, type=int | str) if data else 0
-    return status
+def set_drain_plan(plan: DrainPlan) -> None:
+    _write("drain", plan)
 
 
-def report_load(node: str, cores: float) -> None:
-    ray_private.kv_put(f"load/{node}", msgspec.msgpack.encode(cores))
+def report_node(node: str, report: NodeReport) -> None:
+    _write(f"node/{node}", report)
 
 
-def reported_load(node: str) -> float:
-    data = ray_private.kv_get(f"load/{node}")
-    return msgspec.msgpack.decode(data, type=float) if data else 0
+def node_report(node: str) -> NodeReport:
+    return _read(f"node/{node}", NodeReport())
+
+
+def report_failure(node: str, generation: str, reason: str) -> None:
+    """Record why Serve could not start an ingress on the node. An empty reason clears that."""
+    _write(f"failure/{node}/{generation}", reason)
+
+
+def failure(node: str, generation: str) -> str:
+    return _read(f"failure/{node}/{generation}", "")
+
+
+def _write(key: str, value: object) -> None:
+    ray_private.kv_put(key, msgspec.msgpack.encode(value))
+
+
+def _read(key: str, default: T) -> T:
+    data = ray_private.kv_get(key)
+    return msgspec.msgpack.decode(data, type=type(default)) if data else default

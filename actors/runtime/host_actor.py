@@ -23,7 +23,7 @@ from actors.runtime.host.host import Host
 from actors.runtime.host.reclaimer import Reclaimer
 from actors.runtime.host.stacks import Activity
 from actors.runtime.host.watchdog import Watchdog
-from actors.runtime.node_environment import on_a_node
+from actors.runtime.node_environment import Mark, on_a_node
 from actors.runtime.peer import LocalPeer
 from actors.runtime.placement.leases import HOSTS_WITH_RESOURCES, OWN_HOSTS
 from actors.runtime.placement.spawner import BLOCKED
@@ -31,6 +31,7 @@ from actors.settings import Settings
 from actors.storage.store import StoreUnavailable
 
 _KILL_SECONDS = 5
+_REDIS_SECONDS = 3
 _NICENESS = 5
 """Busy agents must leave CPU time to the ingress and Redis, which all agents need."""
 
@@ -100,7 +101,9 @@ class _Service:
             ray.kill(self._actor)
 
     async def _serve(self, settings: Settings, app_name: str, idle_frame: FrameType) -> None:
-        peer = await LocalPeer.create(settings, app_name, host_class)
+        # If only this node cannot reach Redis, the actor's name must be freed for another node.
+        patience = _REDIS_SECONDS if on_a_node() else None
+        peer = await LocalPeer.create(settings, app_name, host_class, patience)
         await peer.join(self._name, self._actor_id, self._lists(peer))
         host = Host(
             peer.app,
@@ -132,6 +135,8 @@ class _Service:
         is_successor = "+" in self._name  # It stands in for a shared host that was blocked.
         if not self._own and (on_a_node() or is_successor):
             host.finish_when_unused()
+        if on_a_node():
+            host.shed_agents_while(Mark.DRAINING.is_set)
         await host.run()
         await peer.leave()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,6 +13,9 @@ RAY_PORT = 6379
 
 SLOT = "roost_slot"
 """The Ray resource that says how many agents a node can run in actors of their own."""
+
+NODE_LABEL = "ray.io/node-id"
+"""The label that Ray gives each node, with its id."""
 
 SHARED_STORE = "must be a bucket, or the absolute path of a folder that all nodes share"
 
@@ -36,6 +40,22 @@ class TlsFiles(NamedTuple):
 def tls_files(folder: Path) -> TlsFiles:
     """Where the node that has this folder keeps them."""
     return TlsFiles(*(folder / "tls" / name for name in ("authority.crt", "node.crt", "node.key")))
+
+
+class Mark(Enum):
+    """What a node tells its own processes. Each is a file, which costs little to look for."""
+
+    DRAINING = "draining"
+    STOPPING = "stopping"
+
+    def is_set(self) -> bool:
+        return on_a_node() and (node_folder() / self.value).exists()
+
+    def set(self, on: bool) -> None:
+        if on:
+            (node_folder() / self.value).touch()
+        else:
+            (node_folder() / self.value).unlink(missing_ok=True)
 
 
 def node_memory() -> int:

@@ -68,18 +68,24 @@ class LocalPeer:
         self._checks: dict[str, asyncio.Task[None]] = {}
 
     @classmethod
-    async def create(cls, settings: Settings, app_name: str, host_class: HostClass) -> Self:
-        """Load the app's current build. If Redis is away, wait for it as a caller would."""
+    async def create(
+        cls, settings: Settings, app_name: str, host_class: HostClass, patience: float | None = None
+    ) -> Self:
+        """Load the app's current build. Wait for Redis as a caller would, or for `patience`."""
         store = current.open_store(settings, app_name)
         log_setup.keep_log_in(store)
         keep_traces_in(store, settings, app_name)
 
         async def attempt() -> Self:
-            peer = cls(settings, app_name, store, await read_secret(store), host_class)
+            try:
+                secret = await asyncio.wait_for(read_secret(store), patience)
+            except TimeoutError:
+                raise StoreUnavailable("Redis is not answering.") from None
+            peer = cls(settings, app_name, store, secret, host_class)
             await peer.load_build()
             return peer
 
-        return await retry_until(attempt, settings.limits.wait_seconds)
+        return await retry_until(attempt, patience or settings.limits.wait_seconds)
 
     async def join(self, actor_name: str | None, actor_id: str | None, lists: list[str]) -> None:
         """Listen, and take a lease, by which others find this process."""

@@ -7,6 +7,7 @@ Each hook looks up the name that it replaces or calls, so it raises if Ray has m
 # mypy: disable-error-code="no-untyped-call, attr-defined, arg-type"
 
 import importlib
+import json
 import re
 import subprocess
 import sys
@@ -18,10 +19,11 @@ from typing import Any
 
 import ray
 from ray import _raylet
-from ray._private import services
+from ray._private import services, state
 from ray._private.function_manager import FunctionActorManager
 from ray._private.node import Node
 from ray._private.parameter import RayParams
+from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
 from ray._private.worker import Worker
 from ray.experimental import internal_kv
 from ray.util.annotations import RayDeprecationWarning
@@ -51,6 +53,21 @@ def keep_replica_on_loopback() -> None:
             "add_port_to_grpc_server",
             lambda add_port, server, _: add_port(server, f"{LOOPBACK}:0"),
         )
+
+
+def with_version(deployment: Any, version: str) -> Any:
+    """Serve replaces a deployment's replicas on every run, unless its version stays the same."""
+    return deployment.options(version=version, _internal=True)
+
+
+def node_types() -> dict[str, str]:
+    """Return the type of each node that the autoscaler manages, by address."""
+    status = json.loads(internal_kv._internal_kv_get(DEBUG_AUTOSCALING_STATUS) or "{}")
+    return status.get("autoscaler_report", {}).get("node_type_mapping") or {}
+
+
+def available_resources_by_node() -> dict[str, dict[str, float]]:
+    return dict(state.available_resources_per_node())
 
 
 def actor_id(handle: Any) -> str:

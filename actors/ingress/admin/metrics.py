@@ -8,7 +8,7 @@ import psutil
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
-from actors.ingress.admin import health, node_metrics
+from actors.ingress.admin import health, node_ingresses
 from actors.ingress.admin.storage_health import backlog_of
 from actors.runtime.peer import LocalPeer
 from actors.runtime.placement.leases import OWN_HOSTS
@@ -40,7 +40,7 @@ MEANINGS = {
 }
 
 
-def own_figures(peer: LocalPeer) -> node_metrics.Figures:
+def own_figures(peer: LocalPeer) -> node_ingresses.Figures:
     router = peer.router
     return {
         "sockets": sum(len(route.sessions) for route in router.routes.values()),
@@ -81,7 +81,8 @@ async def server_metrics(peer: LocalPeer) -> str:
     }.items():
         metrics[f"{name}_used_bytes"].add_metric([], usage.used)
         metrics[f"{name}_limit_bytes"].add_metric([], usage.limit)
-    for pid, figures in ({os.getpid(): own_figures(peer)} | node_metrics.others()).items():
+    others = {pid: record.figures for pid, record in node_ingresses.others().items()}
+    for pid, figures in ({os.getpid(): own_figures(peer)} | others).items():
         for name, value in figures.items():
             metrics[f"ingress_{name}"].add_metric([str(pid)], value)
     return generate_latest(SimpleNamespace(collect=metrics.values)).decode()

@@ -21,6 +21,7 @@ from actors.observability.checks import Check
 from actors.observability.log_store import LogStore
 from actors.observability.span_store import SpanStore
 from actors.observability.trace_setup import sample_of
+from actors.runtime.node_environment import Mark
 from actors.runtime.peer import LocalPeer
 from inference.gateway import Gateway
 
@@ -71,7 +72,9 @@ def server_routes(peer: LocalPeer, gateway: Gateway, is_stale: Callable[[], bool
     @router.get("/healthz")
     async def health() -> dict[str, str]:
         if not peer.lease.valid():
-            raise Unavailable("Redis is not answering.")
+            raise Unavailable("Redis is not answering, so this node takes no agents.")
+        if Mark.DRAINING.is_set():
+            raise Unavailable("The cluster does not need this node, so it is being drained.")
         if is_stale():
             raise Unavailable("The app's new code could not be loaded. The log says why.")
         return {"build": build}

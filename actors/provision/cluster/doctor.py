@@ -11,6 +11,7 @@ from actors.provision.cluster import rollout
 from actors.runtime import control_plane
 from actors.runtime.builds import current
 from actors.runtime.node_environment import SLOT, node_folder
+from actors.runtime.placement.nodes import agent_nodes
 from actors.storage.store import StoreUnavailable
 
 
@@ -35,11 +36,14 @@ def _check_slots() -> Check:
 
 
 def _check_nodes(desired: control_plane.DesiredState, build: int) -> Iterator[Check]:
-    for node, address in rollout.serving_nodes().items():
-        status = control_plane.ingress_status(node, desired.generation)
-        if isinstance(status, str):
-            text = f"The ingress cannot start on {address}: {status}"
+    behind, draining = rollout.nodes_behind(desired, build), control_plane.drain_plan().draining
+    for node in agent_nodes():
+        if failure := behind.get(node.address):
+            text = f"The ingress cannot start on {node.address}: {failure}"
+        elif node.address in behind:
+            text = f"{node.address} does not serve the current release."
+        elif node.id in draining:
+            text = f"{node.address} is being drained, because the cluster does not need it."
         else:
-            verb = "serves" if status == build else "does not serve"
-            text = f"{address} {verb} the current release."
-        yield Check(name="release", ok=status == build, text=text)
+            text = f"{node.address} serves the current release."
+        yield Check(name="release", ok=node.address not in behind, text=text)

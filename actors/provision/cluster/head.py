@@ -67,10 +67,18 @@ async def rollback() -> None:
 
 
 async def recover() -> None:
-    """Serve the latest release again, after the head has restarted."""
+    """Serve the latest release again, after the head has restarted.
+
+    Callers are waiting, so each node serves it as soon as it can, whatever happens on the others.
+    """
     releases = _release_store()
     if past := await releases.read():
-        await _replace(releases, None, past[0])
+        desired = _desired_state(past[0], await releases.root_of(past[0]))
+        await rollout.announce(desired, past[0].build)
+        try:
+            await asyncio.to_thread(_deploy_models, None, desired)
+        except SetupError as error:  # To fail would repeat all this, and move every agent again.
+            say(f"The app is served without its models: {error}")
 
 
 def _release_store() -> ReleaseStore:
@@ -91,7 +99,7 @@ async def _replace(releases: ReleaseStore, old: Release | None, new: Release) ->
         else:
             control_plane.set_desired_state(before)
         raise
-    addresses = ", ".join(sorted(rollout.serving_nodes().values()))
+    addresses = ", ".join(sorted(node.address for node in rollout.serving_nodes()))
     port = desired.settings.port
     say(f"{desired.app_name} {new.build.id} is served on port {port} of {addresses}.")
     if before and before.generation != desired.generation:
@@ -115,13 +123,11 @@ def _desired_state(release: Release, root: Path) -> control_plane.DesiredState:
 def _deploy_models(
     before: control_plane.DesiredState | None, desired: control_plane.DesiredState
 ) -> None:
-    """Ray Serve is started only if the old or the new release has models that run on it."""
+    """Serve is slow to import, so that is done only if either release has models that run on it."""
     if _has_served_models(desired.settings) or (before and _has_served_models(before.settings)):
-        from ray import serve
-
         import serve_app
 
-        serve.start(proxy_location="Disabled")
+        serve_app.start(rollout.LOG_LEVEL)
         serve_app.deploy_models(desired.settings, fixed_size=False)
 
 

@@ -12,14 +12,18 @@ from typing import NoReturn
 
 import psutil
 import ray
+from msgspec.structs import replace
 from ray.autoscaler.sdk import request_resources
 
-from actors.provision.cluster.rollout import serving_nodes
+from actors.ingress.admin import node_ingresses
+from actors.provision.cluster import drain
 from actors.runtime import control_plane
-from actors.runtime.node_environment import SLOT
+from actors.runtime.node_environment import SLOT, node_memory, node_memory_used
+from actors.runtime.placement.nodes import agent_nodes
 
 SAMPLE_SECONDS = 5
 
+_PLAN_SECONDS = 1
 _SAMPLES_TO_GROW = 6
 _SAMPLES_TO_SHRINK = 12
 
@@ -55,20 +59,46 @@ class Demand:
         self.cores = min(max(self.cores, lasting), max(self._needs))
 
 
-def keep_reporting() -> NoReturn:
-    """Tell the head how many cores this node's processes use."""
-    node, meter = ray.get_runtime_context().get_node_id(), CpuMeter()
-    while True:
-        time.sleep(SAMPLE_SECONDS)
-        control_plane.report_load(node, meter.read(psutil.Process().children(recursive=True)))
+class NodeReporter:
+    """Tells the head what this node serves, and how busy it is."""
+
+    def __init__(self) -> None:
+        self.node = ray.get_runtime_context().get_node_id()
+        self._all, self._ingresses, self._demand = CpuMeter(), CpuMeter(), Demand()
+        self._report = control_plane.NodeReport()
+        self._next_sample = 0.0
+
+    def step(self, target_load: float) -> None:
+        records = node_ingresses.others()
+        served = {(each.generation, int(each.figures["build"])) for each in records.values()}
+        report = replace(self._report, serving=served.pop() if len(served) == 1 else None)
+        if time.monotonic() > self._next_sample:
+            self._next_sample = time.monotonic() + SAMPLE_SECONDS
+            processes = psutil.Process().children(recursive=True)
+            ingresses = (each for each in processes if each.pid in records)
+            self._demand.note(self._ingresses.read(ingresses), target_load)
+            report = replace(
+                report,
+                ingresses=self._demand.cores,
+                cores_used=self._all.read(processes),
+                memory=node_memory(),
+                memory_used=node_memory_used(),
+            )
+        if report != self._report:
+            control_plane.report_node(self.node, report)
+            self._report = report
 
 
-def keep_asking_for_nodes() -> NoReturn:
-    """Ask the autoscaler for the total that is needed, which also stops it removing busy nodes."""
-    demand = Demand()
+def keep_sizing_the_cluster() -> NoReturn:
+    """Ask the autoscaler for the cores that are needed, and drain the nodes that are not."""
+    demand, drainer, next_sample = Demand(), drain.drainer_for_this_cluster(), 0.0
     while True:
-        time.sleep(SAMPLE_SECONDS)
+        time.sleep(_PLAN_SECONDS)
         if desired := control_plane.desired_state():
-            used = sum(map(control_plane.reported_load, serving_nodes()))
-            demand.note(used, desired.settings.target_load)
-            request_resources(bundles=[{"CPU": 1, SLOT: 1}] * demand.cores)
+            reports = [(node, control_plane.node_report(node.id)) for node in agent_nodes()]
+            if time.monotonic() > next_sample:
+                next_sample = time.monotonic() + SAMPLE_SECONDS - _PLAN_SECONDS / 2
+                used = sum(report.cores_used for _, report in reports)
+                demand.note(used, desired.settings.target_load)
+                request_resources(bundles=[{"CPU": 1, SLOT: 1}] * demand.cores)
+            drain.update_plan(drainer, reports, demand.cores)

@@ -1,4 +1,4 @@
-"""The process that runs a node's Ray, launcher and ingresses. It exits if Ray does."""
+"""The process that runs a node's Ray and launcher. It exits if Ray does."""
 
 import contextlib
 import json
@@ -10,12 +10,10 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from pathlib import Path
 
-import ray
-
+from actors.ingress.admin import node_ingresses
 from actors.provision.cluster import failure_detector, load
-from actors.provision.cluster.ingresses import Ingresses
+from actors.provision.cluster.drain import AUTOSCALER_FILE
 from actors.provision.launcher.supervisor import Launcher
 from actors.provision.local import ray_settings
 from actors.provision.processes import ProcessGroup, python_command
@@ -25,10 +23,12 @@ from actors.runtime.node_environment import (
     HEAD_VARIABLE,
     RAY_PORT,
     SLOT,
+    Mark,
     node_folder,
 )
 
-_POLL_SECONDS = 0.5
+_POLL_SECONDS = 0.25
+_STOP_SECONDS = 10
 _RETRY_SECONDS = 3
 _RAY_LOGS = {
     "RAY_LOG_TO_STDERR": "0",
@@ -43,8 +43,8 @@ def _start_ray(launcher: Launcher, is_head: bool, slots: int) -> ray_private.Ray
     if is_head:
         config = ray_settings.SYSTEM_CONFIG | {"gcs_rpc_server_reconnect_timeout_s": 20}
         options["gcs_server_port"] = RAY_PORT
-        if (autoscaling := Path.home() / "ray_bootstrap_config.yaml").is_file():
-            options |= {"autoscaling_config": str(autoscaling), "no_monitor": False}
+        if AUTOSCALER_FILE.is_file():
+            options |= {"autoscaling_config": str(AUTOSCALER_FILE), "no_monitor": False}
     else:
         options["gcs_address"] = f"{os.environ[HEAD_VARIABLE]}:{RAY_PORT}"
     return ray_private.RayProcesses(None, launcher.files.script, {SLOT: slots}, config, **options)
@@ -83,11 +83,30 @@ def _keep_running(work: Callable[[], None]) -> None:
     threading.Thread(target=run, daemon=True).start()
 
 
-def _ingresses(group: ProcessGroup, variables: dict[str, str]) -> Ingresses:
-    node = ray.get_runtime_context().get_node_id()
-    records = ray.nodes()  # type: ignore[no-untyped-call]
-    cores = next(each["Resources"].get("CPU", 1) for each in records if each["NodeID"] == node)
-    return Ingresses(group, variables, node, most=max(int(cores), 1))
+def _keep_ingresses_running() -> None:
+    # Serve is slow to import, and only the head needs it.
+    from actors.provision.cluster.ingress_scaler import keep_ingresses_running
+
+    keep_ingresses_running()
+
+
+def _follow_the_head(launcher: Launcher) -> None:
+    reporter, preloaded = load.NodeReporter(), None
+    while True:
+        if desired := control_plane.desired_state():
+            if desired.libraries != preloaded:
+                launcher.preload(preloaded := desired.libraries)
+            Mark.DRAINING.set(reporter.node in control_plane.drain_plan().draining)
+            reporter.step(desired.settings.target_load)
+        time.sleep(_POLL_SECONDS)
+
+
+def _stop_ingresses() -> None:
+    """Have them close their sockets in order. This works with no head too."""
+    Mark.STOPPING.set(True)
+    deadline = time.monotonic() + _STOP_SECONDS
+    while node_ingresses.others() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
 
 
 def main() -> None:
@@ -99,6 +118,9 @@ def main() -> None:
         head = socket.gethostbyname(variables[HEAD_VARIABLE])
         variables[HEAD_VARIABLE] = os.environ[HEAD_VARIABLE] = head
     os.environ.update(_RAY_LOGS)
+    node_ingresses.forget_all()
+    for mark in Mark:
+        mark.set(False)
     with ProcessGroup() as group, Launcher(group, variables, _RAY_LOGS) as launcher:
         launcher.preload([])
         processes = _start_ray(launcher, is_head, slots)
@@ -107,19 +129,16 @@ def main() -> None:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray replaced the handler.
         if is_head:
             threading.Thread(target=_recover, args=[group, variables], daemon=True).start()
+            _keep_running(_keep_ingresses_running)
             _keep_running(failure_detector.watch_nodes)
-            _keep_running(load.keep_asking_for_nodes)
-        _keep_running(load.keep_reporting)
+            _keep_running(load.keep_sizing_the_cluster)
+        if slots:
+            _keep_running(lambda: _follow_the_head(launcher))
         (node_folder() / "ready").touch()
-        ingresses, preloaded = _ingresses(group, variables), None
         with contextlib.suppress(KeyboardInterrupt):
             while True:
-                if slots and (desired := control_plane.desired_state()):
-                    if desired.libraries != preloaded:
-                        launcher.preload(preloaded := desired.libraries)
-                    ingresses.follow(desired)
                 time.sleep(_POLL_SECONDS)
-        ingresses.stop()
+        _stop_ingresses()
     os._exit(0)
 
 

@@ -1,4 +1,8 @@
-"""Makes a release the one that serves. It runs on the head, connected to Ray."""
+"""Makes a release the one that serves. It runs on the head, connected to Ray.
+
+Ingresses and hosts follow the build that Redis names. If the settings or the packages change too,
+Ray Serve replaces the ingresses.
+"""
 
 import asyncio
 import time
@@ -14,21 +18,21 @@ from actors.errors import RoostError, SetupError
 from actors.runtime import control_plane
 from actors.runtime.builds import bundles, current
 from actors.runtime.builds.snapshot import Build
-from actors.runtime.node_environment import SLOT
+from actors.runtime.placement.nodes import Node, agent_nodes
 from actors.settings import Settings
+
+LOG_LEVEL = "WARNING"
+"""Serve's, at which the head's log says why it replaces an ingress."""
 
 _PREPARE_SECONDS = 600
 _SWITCH_SECONDS = 120
 _POLL_SECONDS = 0.1
 
 
-def serving_nodes() -> dict[str, str]:
-    """The addresses of the live nodes that run agents and an ingress, by id."""
-    return {
-        node["NodeID"]: node["NodeManagerAddress"]
-        for node in ray.nodes()  # type: ignore[no-untyped-call]
-        if node["Alive"] and node["Resources"].get(SLOT)
-    }
+def serving_nodes() -> list[Node]:
+    """The nodes that are to have an ingress."""
+    emptied = control_plane.drain_plan().emptied
+    return [node for node in agent_nodes() if node.id not in emptied]
 
 
 def _try_build(settings: Settings, build: Build) -> str:
@@ -48,10 +52,10 @@ async def prepare(settings: Settings, build: Build) -> None:
     """Have every node fetch, install and import the build, which takes no traffic yet."""
     task: Any = ray.remote(num_cpus=0, max_calls=1, max_retries=0)(_try_build)
     attempts = {
-        address: task.options(
-            scheduling_strategy=NodeAffinitySchedulingStrategy(node, soft=False)
+        node.address: task.options(
+            scheduling_strategy=NodeAffinitySchedulingStrategy(node.id, soft=False)
         ).remote(settings, build)
-        for node, address in serving_nodes().items()
+        for node in serving_nodes()
     }
     for address, attempt in attempts.items():
         try:
@@ -67,29 +71,29 @@ async def prepare(settings: Settings, build: Build) -> None:
 async def switch(desired: control_plane.DesiredState, build: Build) -> None:
     """Return once every node serves the build. Agents move to it between their turns."""
     for node in serving_nodes():
-        if isinstance(control_plane.ingress_status(node, desired.generation), str):
-            control_plane.report_ingress(node, desired.generation, 0)
-    # The desired state is set first, so that the hosts of this build start with its settings.
-    control_plane.set_desired_state(desired)
-    await current.publish(desired.settings, build)
-    number, deadline = await current_number(desired), time.monotonic() + _SWITCH_SECONDS
-    while behind := _nodes_behind(desired, number):
+        control_plane.report_failure(node.id, desired.generation, "")
+    await announce(desired, build)
+    with closing(current.open_store(desired.settings, desired.app_name)) as store:
+        number, deadline = await current.current_number(store), time.monotonic() + _SWITCH_SECONDS
+    while behind := nodes_behind(desired, number):
+        for address, failure in behind.items():
+            if failure:
+                raise SetupError(f"The ingress cannot start on the node {address}: {failure}")
         if time.monotonic() > deadline:
             raise SetupError(f"{', '.join(behind)} did not serve it in {_SWITCH_SECONDS} s.")
         await asyncio.sleep(_POLL_SECONDS)
 
 
-async def current_number(desired: control_plane.DesiredState) -> int:
-    with closing(current.open_store(desired.settings, desired.app_name)) as store:
-        return await current.current_number(store)
+async def announce(desired: control_plane.DesiredState, build: Build) -> None:
+    # The desired state is set first, so that the hosts of this build start with its settings.
+    control_plane.set_desired_state(desired)
+    await current.publish(desired.settings, build)
 
 
-def _nodes_behind(desired: control_plane.DesiredState, number: int) -> list[str]:
-    behind = []
-    for node, address in serving_nodes().items():
-        outcome = control_plane.ingress_status(node, desired.generation)
-        if isinstance(outcome, str):
-            raise SetupError(f"The ingress cannot start on the node {address}: {outcome}")
-        if outcome != number:
-            behind.append(address)
-    return behind
+def nodes_behind(desired: control_plane.DesiredState, number: int) -> dict[str, str]:
+    """The addresses of the nodes that do not serve that build, each with its failure, if any."""
+    return {
+        node.address: control_plane.failure(node.id, desired.generation)
+        for node in serving_nodes()
+        if control_plane.node_report(node.id).serving != (desired.generation, number)
+    }

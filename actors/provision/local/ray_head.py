@@ -38,8 +38,7 @@ def _serve(settings: Settings, app_name: str) -> Any:
 
     import serve_app
 
-    quiet = {"log_level": "CRITICAL", "enable_access_log": False}
-    serve.start(proxy_location="Disabled", logging_config=quiet)
+    quiet = serve_app.start("CRITICAL")
     serve_app.deploy_models(settings, fixed_size=True)
     application = serve_app.build_application(settings, app_name)
     return serve.run(application, name="roost", route_prefix=None, logging_config=quiet)

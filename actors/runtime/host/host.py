@@ -27,6 +27,7 @@ from actors.storage.head import ISOLATED
 from actors.storage.store import Flag, Store, StoreUnavailable
 
 _UNUSED_SECONDS = 30
+_LOOK_SECONDS, _SHED_SECONDS = 5, 0.25
 _OPERATOR_GRACE_SECONDS = 3
 """How long running work may go on when an operator puts its agent to sleep."""
 
@@ -95,6 +96,14 @@ class Host:
             self.finish_when_unused()
 
         asyncio.get_running_loop().call_later(_UNUSED_SECONDS, look)
+
+    def shed_agents_while(self, condition: Callable[[], bool]) -> None:
+        """While the condition holds, put each agent to sleep that is found between two turns."""
+        if is_shedding := condition():
+            for activation in [each for each in self.activations.values() if each.idle]:
+                activation.sleep(self.drain_seconds)
+        pause = _SHED_SECONDS if is_shedding else _LOOK_SECONDS
+        asyncio.get_running_loop().call_later(pause, self.shed_agents_while, condition)
 
     def idle_since(self) -> float:
         """Since when an own host's agent has been idle. It is safe to call from any thread."""

@@ -3,17 +3,17 @@
 import asyncio
 import time
 
-import ray
-
 from actors.protocol.messages import Evict
 from actors.runtime.node_environment import SLOT
+from actors.runtime.placement import open_nodes
 from actors.runtime.placement.leases import HOSTS_WITH_RESOURCES, OWN_HOSTS
+from actors.runtime.placement.nodes import Node, agent_nodes
 from actors.runtime.threads import in_thread
 from actors.runtime.transport.mesh import Mesh
 from actors.storage.redis.connection import Script
 from actors.storage.redis.store import RedisStore
 
-_FRESH_SECONDS = 5
+_NODES_FRESH_SECONDS = 5
 
 # KEYS: a list of hosts, scored by since when each is idle. ARGV: the latest score to take.
 _TAKE_LONGEST_IDLE = Script("""#!lua flags=allow-oom
@@ -27,12 +27,15 @@ class Capacity:
     def __init__(self, store: RedisStore, mesh: Mesh) -> None:
         self.cores: list[tuple[str, int]] = []
         """A node's id and a number, for each core that may have a shared host."""
+        self.closed: list[str] = []
+        """The live nodes that take no agents."""
         self.starting = 0
         """The own hosts that this process is starting."""
         self._store = store
         self._mesh = mesh
         self._slots = 0.0
-        self._fresh_until = 0.0
+        self._nodes: list[Node] = []
+        self._fresh_until = self._nodes_fresh_until = 0.0
         self._refreshing = asyncio.Lock()
 
     async def refresh(self) -> None:
@@ -41,21 +44,19 @@ class Capacity:
         async with self._refreshing:
             if time.monotonic() < self._fresh_until:
                 return
-            nodes = {
-                node["NodeID"]: node["Resources"]
-                for node in await in_thread(ray.nodes)
-                if node["Alive"] and node["Resources"].get(SLOT)
-            }
-            self._slots = sum(resources[SLOT] for resources in nodes.values())
-            self.cores = [
-                (node, core)
-                for node in sorted(nodes)
-                for core in range(max(int(nodes[node].get("CPU", 1)), 1))
-            ]
-            self._fresh_until = time.monotonic() + _FRESH_SECONDS
+            if time.monotonic() >= self._nodes_fresh_until:
+                self._nodes = sorted(await in_thread(agent_nodes), key=lambda node: node.id)
+                self._nodes_fresh_until = time.monotonic() + _NODES_FRESH_SECONDS
+            listed = await open_nodes.read(self._store) if len(self._nodes) > 1 else set()
+            # None is listed just after a start, or after Redis has been away.
+            nodes = [node for node in self._nodes if node.id in listed] or self._nodes
+            self.closed = [node.id for node in self._nodes if node not in nodes]
+            self._slots = sum(node.resources[SLOT] for node in nodes)
+            self.cores = [(node.id, core) for node in nodes for core in range(node.cores)]
+            self._fresh_until = time.monotonic() + open_nodes.RENEW_SECONDS
 
     def forget(self) -> None:
-        self._fresh_until = 0
+        self._fresh_until = self._nodes_fresh_until = 0
 
     async def has_room(self, idle_for: float) -> bool:
         """Whether a slot is free, or held by an agent that has been idle for that long."""

@@ -5,6 +5,9 @@ from typing import Any
 import ray
 from pydantic import BaseModel, Field
 
+from actors.runtime import ray_private
+from actors.runtime.node_environment import SLOT
+
 _HEAD = "node:__internal_head__"
 _BOOKKEEPING = ("node:", "accelerator_type:", "object_store_memory", "bundle_")
 
@@ -17,6 +20,10 @@ class Node(BaseModel):
     head: bool
     gpu_model: str | None
     resources: dict[str, float] = Field(description="`CPU`, `GPU`, `memory` in bytes, and others.")
+
+    @property
+    def cores(self) -> int:
+        return max(int(self.resources.get("CPU", 1)), 1)
 
 
 class Cluster(BaseModel):
@@ -34,6 +41,25 @@ def describe_cluster() -> Cluster:
         total=total,
         reserved={name: max(amount - free.get(name, 0), 0) for name, amount in total.items()},
     )
+
+
+def agent_nodes() -> list[Node]:
+    """The live nodes that have slots, and so run agents and an ingress. It blocks."""
+    nodes = map(node_of, ray.nodes())  # type: ignore[no-untyped-call]
+    return [node for node in nodes if node.alive and node.resources.get(SLOT)]
+
+
+def reserved_by_node(nodes: list[Node]) -> dict[str, dict[str, float]]:
+    """How much actors have asked for of each resource that they have asked for. It blocks."""
+    available = ray_private.available_resources_by_node()
+    return {
+        node.id: {
+            name: used
+            for name, amount in node.resources.items()
+            if (used := amount - available.get(node.id, node.resources).get(name, 0)) > 0
+        }
+        for node in nodes
+    }
 
 
 def node_of(record: dict[str, Any]) -> Node:

@@ -8,12 +8,16 @@ from collections import deque
 from collections.abc import Hashable
 from typing import Any
 
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+from ray.util.scheduling_strategies import (
+    NodeAffinitySchedulingStrategy,
+    NodeLabelSchedulingStrategy,
+    NotIn,
+)
 
 from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.fair_semaphore import FairSemaphore
 from actors.errors import Unavailable
-from actors.runtime.node_environment import SLOT
+from actors.runtime.node_environment import NODE_LABEL, SLOT
 from actors.runtime.placement.capacity import Capacity
 from actors.runtime.placement.spawner import BLOCKED, HostLost, HostSpawner
 from actors.runtime.transport.mesh import Mesh
@@ -25,6 +29,7 @@ _RAY_OPTIONS = ("num_cpus", "num_gpus", "memory")
 _EVICT_AGAIN_SECONDS = 0.5
 _STARTS_AT_ONCE_PER_CORE = 4
 _MOST_SHARED_NAMES = 100
+_SHARED = "_shared/"
 
 # What `auto` counts as starting promptly, and as an agent that is not in use.
 _PROMPT_SECONDS = 4
@@ -132,6 +137,10 @@ class Placer:
         """To make room, it may put agents to sleep that have been idle for `idle_for` seconds."""
         capacity, wanted = self._capacity, dict(definition.cls.resources)
         options: dict[str, Any] = {"num_cpus": 0, "scheduling_strategy": "SPREAD"}
+        if capacity.closed:
+            # Only a preference: the autoscaler adds no node while a draining one has room.
+            elsewhere: Any = {NODE_LABEL: NotIn(*capacity.closed)}  # type: ignore[no-untyped-call]
+            options["scheduling_strategy"] = NodeLabelSchedulingStrategy({}, soft=elsewhere)
         options |= {name: wanted.pop(name) for name in _RAY_OPTIONS if name in wanted}
         options["resources"] = {SLOT: 1, **wanted}
         # One that waits for resources takes no slot meanwhile.
@@ -152,7 +161,7 @@ class Placer:
         if not (cores := self._capacity.cores):
             return None
         node, core = cores[zlib.crc32(agent.encode()) // PARTITIONS % len(cores)]
-        name = f"_shared/{build}/{node[:8]}-{core}"
+        name = f"{_SHARED}{build}/{node[:8]}-{core}"
         starting = self._shared.get(name)
         if starting is None or (starting.done() and _host_from(starting) is None):
             starting = self._shared[name] = asyncio.create_task(self._start_shared(name, node))
@@ -178,6 +187,12 @@ class Placer:
         except HostLost:
             self._capacity.forget()  # Its node may have gone.
             return None
+
+
+def node_of_shared_host(actor_name: str) -> str | None:
+    """How its node's id begins, or None if the name is not that of a shared host."""
+    is_shared = actor_name.startswith(_SHARED)
+    return actor_name.rpartition("/")[2].partition("-")[0] if is_shared else None
 
 
 def _host_from(task: asyncio.Task[str | None]) -> str | None:

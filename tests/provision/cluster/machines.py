@@ -161,7 +161,7 @@ class Machine:
         found = []
         for process in self.processes():
             with contextlib.suppress(psutil.NoSuchProcess):
-                found += [process] * ("actors.provision.cluster.ingress_main" in process.cmdline())
+                found += [process] * ("ServeReplica:ingress-" in " ".join(process.cmdline()))
         return found
 
     def unplug(self):

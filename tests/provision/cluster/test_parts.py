@@ -2,7 +2,11 @@
 
 import contextlib
 import socket
+from dataclasses import replace
 
+import pytest
+
+from actors.provision.cluster.drain import Drainer, Usage
 from actors.provision.cluster.failure_detector import FailureDetector
 from actors.provision.cluster.load import Demand
 from actors.runtime.control_plane import DesiredState
@@ -51,6 +55,64 @@ def test_demand_follows_a_lasting_load_and_neither_a_burst_nor_a_lull():
     assert [after(5, 9), after(1, 0.5), after(5, 9)] == [1, 1, 1]
     assert after(1, 2) == 4
     assert [after(11, 0), after(1, 2), after(11, 1), after(1, 1), after(12, 0)] == [4, 4, 4, 2, 1]
+
+
+HEAD = Usage("head", cores=2, slots=10, slots_used=2, memory=100, memory_used=20, kind=None)
+BUSIER = replace(HEAD, id="busier", slots_used=3, kind="cpu")
+CALMER = replace(HEAD, id="calmer", slots_used=1, kind="cpu")
+
+
+def draining(drainer, nodes, cores, times=(0, 60)):
+    for now in times:
+        drainer.step(nodes, cores, now)
+    return set(drainer.since)
+
+
+@pytest.mark.parametrize(
+    ("minimums", "cores", "changes", "expected"),
+    [
+        ({"cpu": 0}, 1, {}, {"busier", "calmer"}),
+        ({"cpu": 1}, 1, {}, {"calmer"}),
+        ({"cpu": 2}, 1, {}, set()),
+        ({}, 1, {}, set()),
+        ({"cpu": 0}, 3, {}, {"calmer"}),
+        ({"cpu": 0}, 5, {}, set()),
+        ({"cpu": 0}, 1, {"slots_used": 5}, {"calmer"}),
+        ({"cpu": 0}, 1, {"memory_used": 60}, {"calmer"}),
+        ({"cpu": 0}, 1, {"kind": None}, {"calmer"}),
+    ],
+)
+def test_only_nodes_that_are_spare_and_may_be_removed_drain(minimums, cores, changes, expected):
+    nodes = [HEAD, replace(BUSIER, **changes), CALMER]
+
+    assert draining(Drainer(minimums, 60), nodes, cores) == expected
+
+
+def test_a_node_drains_only_after_an_unbroken_surplus():
+    drainer, nodes = Drainer({"cpu": 0}, 60), [HEAD, CALMER]
+
+    assert not draining(drainer, nodes, 1, times=(0, 59))
+    assert not draining(drainer, nodes, 3, times=[60])
+    assert not draining(drainer, nodes, 1, times=[119])
+    assert draining(drainer, nodes, 1, times=[120]) == {"calmer"}
+
+
+@pytest.mark.parametrize(
+    ("nodes", "cores", "expected"),
+    [
+        ([HEAD, BUSIER, CALMER], 4, {"calmer"}),
+        ([HEAD, BUSIER, CALMER], 5, set()),
+        ([HEAD, CALMER], 1, set()),
+        ([HEAD, BUSIER, replace(CALMER, kind=None)], 1, set()),
+        ([replace(HEAD, slots_used=9), replace(BUSIER, slots_used=8), CALMER], 1, {"calmer"}),
+        ([replace(HEAD, slots_used=9), replace(BUSIER, slots_used=9), CALMER], 1, set()),
+    ],
+)
+def test_a_draining_node_is_taken_back_as_soon_as_it_is_needed(nodes, cores, expected):
+    drainer = Drainer({"cpu": 1}, 60)
+    assert draining(drainer, [HEAD, BUSIER, CALMER], 1) == {"calmer"}
+
+    assert draining(drainer, nodes, cores, times=[61]) == expected
 
 
 def test_a_node_is_gone_after_three_seconds_of_unbroken_silence():
