@@ -35,9 +35,11 @@ class Shard(NamedTuple):
     primary: Node
     slots: range = range(REDIS_CLUSTER_HASH_SLOTS)
     replicas: int = 0
-    left_out: int = 0
-    """How many of the replicas a write need not reach, until the monotonic time that follows."""
+    enough: frozenset[Node] | None = None
+    """If some replicas are left out, the others. They suffice until this monotonic time:"""
     vouched_until: float = 0
+    offset: int = 0
+    """How much the primary had written."""
 
 
 class RedisAddress:

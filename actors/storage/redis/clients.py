@@ -146,4 +146,4 @@ class _Wait:
             return []
         if time.monotonic() > self._deadline:
             raise redis.ConnectionError(shortfall)
-        return replication.wait_commands(self._key, needed)
+        return replication.wait_commands(self._key, needed, self.replies)

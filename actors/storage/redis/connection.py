@@ -160,10 +160,12 @@ class _ReplicatedProtocol(_RedisProtocol):
             self._watch_timer = self._watch_timer or self._watch_later()
             self._send_with_wait(batch, next(filter(None, self._keys), None))
 
-    def _send_with_wait(self, batch: list[bytes], key: replication.Key | None) -> None:
-        if (needed := self._needed() if key else 0) is None:
+    def _send_with_wait(
+        self, batch: list[bytes], key: replication.Key | None, earlier: Sequence[Any] = ()
+    ) -> None:
+        if (needed := self._needed() if key else replication.NOTHING) is None:
             return
-        commands = replication.wait_commands(key, needed) if key and needed else ()
+        commands = replication.wait_commands(key, needed, earlier) if key else []
         self._expected = len(self._keys) + len(commands)
         self.transport.writelines([*batch, *map(hiredis.pack_command, commands)])
         if len(self._replies) == self._expected:  # No replica is needed any more.
@@ -183,7 +185,7 @@ class _ReplicatedProtocol(_RedisProtocol):
             return self._abandon(deposed[0])
         pairs = zip(self._keys, replies, strict=True)
         keys = [key for key, reply in pairs if key and type(reply) is not hiredis.ReplyError]
-        if (needed := self._needed() if keys else 0) is None:
+        if (needed := self._needed() if keys else replication.NOTHING) is None:
             return None
         if (shortfall := replication.shortfall(waited, needed)) is None:
             self._keys, self._replies = [], []
@@ -196,11 +198,11 @@ class _ReplicatedProtocol(_RedisProtocol):
         else:
             self._replies = replies
             # Any of the keys will do, unless its slot is being moved.
-            again = partial(self._send_with_wait, [], random.choice(keys))
+            again = partial(self._send_with_wait, [], random.choice(keys), waited)
             self._loop.call_later(replication.RETRY_SECONDS, again)
         return None
 
-    def _needed(self) -> int | None:
+    def _needed(self) -> replication.Need | None:
         try:
             return self._topology.needed(self._node) if self.open else None
         except redis.ConnectionError as error:

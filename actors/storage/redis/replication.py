@@ -1,12 +1,14 @@
 """The wait for replicas, which every reply from a replicated Redis goes through.
 
 Invariant: a command with a key is answered only once enough replicas have on disk all that its
-server had when it ran. `Topology.needed` says how many are enough. Reads wait too, so that nobody
+server had when it ran. `Topology.needed` says which are enough. Reads wait too, so that nobody
 acts on a write that a failover takes back, or on what a deposed primary still remembers.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+from actors.storage.redis.address import Node
 
 Key = str | bytes
 
@@ -15,6 +17,7 @@ SECONDS = 10
 RETRY_SECONDS = 0.02
 
 _WAIT_MILLISECONDS = 200
+_BEHIND = "the replicas of Redis are not keeping up"
 _KEYLESS = frozenset((
     "ACL", "AUTH", "BGREWRITEAOF", "BGSAVE", "CLIENT", "CONFIG", "HELLO", "INFO", "MEMORY", "PING",
     "SCAN", "SCRIPT", "SELECT",
@@ -25,6 +28,17 @@ _KEYLESS = frozenset((
 _WRITE = "#!lua flags=allow-oom\nredis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
 
 
+class Need(NamedTuple):
+    replicas: int
+    named: frozenset[Node] | None = None
+    """Which they must be, if others are left out."""
+    offset: int = 0
+    """How much the primary had written when those were left out."""
+
+
+NOTHING = Need(0)
+
+
 def key_of(command: Sequence[Any]) -> Key | None:
     """The command's first key."""
     verb = command[0]
@@ -33,28 +47,51 @@ def key_of(command: Sequence[Any]) -> Key | None:
     return None if len(command) < 2 or verb.partition(" ")[0] in _KEYLESS else command[1]
 
 
-def wait_commands(key: Key, replicas: int) -> list[tuple[Any, ...]]:
-    """What to send after commands that used this key.
+def wait_commands(key: Key, need: Need, earlier: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
+    """What to send after commands that used this key. `earlier` are the last round's replies.
 
     A replica answers WAITAOF's question before it has synced the writes that came with it, and
     does not report again for up to a second. WAIT comes first so that the question comes later.
     """
-    beside = (key.encode() if isinstance(key, str) else key) + b"~wait"
-    return [
-        ("EVAL", _WRITE, 1, beside),
-        ("WAIT", replicas, _WAIT_MILLISECONDS),
-        ("WAITAOF", 0, replicas, _WAIT_MILLISECONDS),
-    ]
+    if need == NOTHING:
+        return []
+    count = max(need.replicas, len(_awaited(earlier, need)))
+    write = ("EVAL", _WRITE, 1, (key.encode() if isinstance(key, str) else key) + b"~wait")
+    waits = [("WAIT", count, _WAIT_MILLISECONDS), ("WAITAOF", 0, count, _WAIT_MILLISECONDS)]
+    return [write, *waits] if need.named is None else [write, ("ROLE",), *waits, ("ROLE",)]
 
 
-def shortfall(replies: Sequence[Any], needed: int) -> str | None:
-    """Given the replies to `wait_commands`, or none if none were sent, say what is missing."""
-    if not needed:
+def shortfall(replies: Sequence[Any], need: Need) -> str | None:
+    """Given the replies to `wait_commands`, or none if none were sent, say what is missing.
+
+    The need may have changed since they were sent.
+    """
+    if need == NOTHING:
         return None
     if errors := [each for each in replies if isinstance(each, Exception)]:
         return f"Redis could not wait for its replicas: {errors[0]}"
-    if (count := replies[2][1] if replies else 0) >= needed:
-        return None
-    if replies and replies[1] >= needed:
+    match replies:
+        case [_, received, [_, synced]] if need.named is None:
+            in_step = set()
+        case [_, [b"master", written, _], received, [_, synced], [b"master", _, _] as role]:
+            in_step = {each for each, offset in replicas_in(role).items() if offset >= written}
+        case _:
+            return _BEHIND
+    awaited = _awaited(replies, need)
+    count = max(need.replicas, len(awaited))
+    if synced < count <= received:
         return "a replica of Redis does not get writes onto its disk. Each needs appendonly yes"
-    return f"only {count} of the {needed} replicas that Redis needs are keeping up"
+    return None if synced >= count and awaited <= in_step else _BEHIND
+
+
+def _awaited(replies: Sequence[Any], need: Need) -> frozenset[Node]:
+    """A replica that was left out is waited for again from the moment that it has caught up."""
+    match replies:
+        case [*_, [b"master", _, _] as role] if need.named is not None:
+            return need.named | {each for each, at in replicas_in(role).items() if at > need.offset}
+    return need.named or frozenset()
+
+
+def replicas_in(role: Sequence[Any]) -> dict[Node, int]:
+    """From a primary's answer to ROLE, each replica and the offset that it has acknowledged."""
+    return {Node(host.decode(), int(port)): int(offset) for host, port, offset in role[2]}

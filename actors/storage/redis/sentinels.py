@@ -5,12 +5,14 @@ a replica that has been promoted no longer acknowledges its old primary, even on
 
 A replica that is down or not yet in step is left out, but only for as long as a majority vouches
 for the primary. Each of them has just heard from it, and so cannot call it down before
-`down-after-milliseconds` have passed. Until then no failover can begin.
+`down-after-milliseconds` have passed. Until then no failover can begin. The other replicas are
+then waited for by name, since the one that was left out may return and answer in their place.
 """
 
+from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import redis
 
@@ -19,6 +21,8 @@ from actors.storage.redis.address import Node, RedisAddress, Shard
 ASK_SECONDS = 1
 _STRAGGLER_SECONDS = 0.2
 _FAILING_OVER = {"o_down", "failover_in_progress"}
+
+ReplicaState = Literal["down", "detached", "attached"]
 
 
 class Report(NamedTuple):
@@ -31,8 +35,8 @@ class Report(NamedTuple):
     """Those of the primary. There are none while this Sentinel finishes a failover to it."""
     trust_seconds: float
     """It will not call the primary down sooner than this."""
-    replicas: dict[Node, bool]
-    """For each, whether it is up and in step."""
+    replicas: dict[Node, ReplicaState]
+    """A Sentinel learns within seconds that one is down, but may take ten to learn the rest."""
     others: list[Node]
     quorum: int
 
@@ -41,26 +45,37 @@ class Report(NamedTuple):
         return (len(self.others) + 1) // 2 + 1
 
 
-def judge(reports: list[Report], asked_at: float, connected: int = 0) -> Shard:
-    """`connected` is the primary's own count, which has replicas that no Sentinel has found yet."""
+def judge(reports: list[Report], asked_at: float, attached: Collection[Node] = ()) -> Shard:
+    """`attached` are the replicas that the primary itself has in step."""
     newest = max(reports, key=lambda each: each.epoch)
     agreed = [each for each in reports if (each.primary, each.epoch) == newest[1:3]]
     current = [each for each in agreed if each.flags]
     known = {replica for each in current for replica in each.replicas}
-    total = max(connected, len(known), *(len(each.replicas) for each in agreed))
+    total = max(len(attached), len(known), *(len(each.replicas) for each in agreed))
     shard = Shard(newest.primary, replicas=total)
 
     majority = max(each.majority for each in agreed)
     vouching = [each for each in current if each.flags == {"master"}]
     if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
         return shard
-    left_out = sum(
-        sum(not each.replicas.get(replica) for each in vouching) >= majority for replica in known
-    )
-    if not left_out or left_out == total > 1:  # With every replica gone, several things are wrong.
+
+    def most_say(replica: Node, *states: ReplicaState) -> bool:
+        return sum(each.replicas.get(replica, "down") in states for each in vouching) >= majority
+
+    # A replica also leaves its primary when it is promoted, perhaps by a Sentinel that is silent.
+    all_vouch = len(vouching) > max(len(each.others) for each in vouching)
+    left_out = {
+        replica
+        for replica in known
+        if most_say(replica, "down")
+        or (replica not in attached and (all_vouch or most_say(replica, "down", "detached")))
+    }
+    enough = frozenset(attached) - left_out
+    has_none_of_several = not enough and total > 1
+    if not left_out or len(enough) < total - len(left_out) or has_none_of_several:
         return shard
     seconds = sorted(each.trust_seconds for each in vouching)[-majority]
-    return shard._replace(left_out=left_out, vouched_until=asked_at + seconds)
+    return shard._replace(enough=enough, vouched_until=asked_at + seconds)
 
 
 class Sentinels:
@@ -129,10 +144,7 @@ class Sentinels:
             int(watched["config-epoch"]),
             frozenset(watched["flags"].split(",") if _node(watched) == primary else ()),
             patience / 1000,
-            {
-                _node(each): "s_down" not in each["flags"] and each["master-link-status"] == "ok"
-                for each in map(_fields, rest[1])
-            },
+            {_node(each): _state(each) for each in map(_fields, rest[1])},
             [_node(_fields(each)) for each in rest[2]],
             int(watched["quorum"]),
         )
@@ -140,6 +152,12 @@ class Sentinels:
 
 def _fields(flat: list[Any]) -> dict[str, str]:
     return {key.decode(): value.decode() for key, value in zip(flat[::2], flat[1::2], strict=True)}
+
+
+def _state(replica: dict[str, str]) -> ReplicaState:
+    if "s_down" in replica["flags"]:
+        return "down"
+    return "attached" if replica["master-link-status"] == "ok" else "detached"
 
 
 def _node(fields: dict[str, str]) -> Node:

@@ -14,6 +14,7 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from actors.storage.redis.address import Node, RedisAddress, Shard
+from actors.storage.redis.replication import NOTHING, Need, replicas_in
 from actors.storage.redis.sentinels import ASK_SECONDS, Sentinels, judge
 
 _CALM_SECONDS = 3
@@ -61,7 +62,7 @@ class Topology:
             return self.shards
 
     def is_stale(self, *, is_stuck: bool = False) -> bool:
-        is_troubled = is_stuck or any(each.left_out for each in self.shards)
+        is_troubled = is_stuck or any(each.enough is not None for each in self.shards)
         period = _TROUBLED_SECONDS if is_troubled else _CALM_SECONDS
         return time.monotonic() > self._asked_at + period
 
@@ -77,19 +78,16 @@ class Topology:
     def is_primary(self, node: Node) -> bool:
         return not self.shards or any(each.primary == node for each in self.shards)
 
-    def needed(self, node: Node) -> int:
-        """How many replicas must have a write to that server, for it to count at this moment."""
+    def needed(self, node: Node) -> Need:
+        """The replicas that must have a write to that server, for it to count at this moment."""
         if not self.address.waits_for_replicas:
-            return 0
-        now, shards = time.monotonic(), self.shards
-        counts = [
-            each.replicas - (each.left_out if now < each.vouched_until else 0)
-            for each in shards
-            if each.primary == node
-        ]
-        if not counts:
-            raise redis.ConnectionError(f"{node} is no longer the primary")
-        return max(counts)
+            return NOTHING
+        for shard in self.shards:
+            if shard.primary == node:
+                if shard.enough is not None and time.monotonic() < shard.vouched_until:
+                    return Need(len(shard.enough), shard.enough, shard.offset)
+                return Need(shard.replicas)
+        raise redis.ConnectionError(f"{node} is no longer the primary")
 
     def _ask_sentinels(self) -> None:
         asked_at, reports = time.monotonic(), self.sentinels.ask()
@@ -103,7 +101,14 @@ class Topology:
         role = self._ask(primary, "ROLE")
         if role[0] != b"master":  # A Sentinel's answer may be out of date.
             raise redis.ConnectionError(f"{primary} is no longer the primary")
-        self.shards = [judge(reports, asked_at, len(role[2]))]
+        shard = judge(reports, asked_at, attached := replicas_in(role))
+        if shard.enough is not None and [shard.enough] != [each.enough for each in self.shards]:
+            # A replica may have left because of a failover that began after the Sentinels answered.
+            asked_at = time.monotonic()
+            shard = judge(self.sentinels.ask(), asked_at, attached)
+            if shard.primary != primary:
+                raise redis.ConnectionError(f"{primary} is no longer the primary")
+        self.shards = [shard._replace(offset=role[1])]
 
     def _ask_cluster(self) -> None:
         """CLUSTER SLOTS leaves out a replica only if it is empty, or a majority has lost it."""
