@@ -18,7 +18,15 @@ from actors.client.frames import encode
 from actors.client.reply import Reply
 from actors.errors import CallFailed, InvalidInput, NotFound, OutcomeUnknown
 from actors.protocol import retries
-from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_tool, text_of, tool_name
+from actors.protocol.ui_messages import (
+    Chunk,
+    Part,
+    UIMessage,
+    is_tool,
+    outer_calls,
+    text_of,
+    tool_name,
+)
 
 File = str | Path | Part
 """A path, or a `file` part with `mediaType` and `url`."""
@@ -228,6 +236,7 @@ class Chat:
             if only_in in (None, message["id"])
             for part in message["parts"]
             if is_tool(part) and part["state"] == state and not part.get("providerExecuted")
+            if part["toolCallId"] not in outer_calls(message)  # Those run on the server.
         ]
 
     def _request(

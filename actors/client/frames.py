@@ -10,6 +10,8 @@ from actors.errors import InvalidInput
 
 Frame = dict[str, Any]
 
+_OTHER_TYPES = ("rpc", "roost_error", "agent-tool-event")
+
 
 def encode(value: object) -> str:
     """Return JSON for plain values, pydantic models, dataclasses, dates and the like."""
@@ -39,6 +41,6 @@ def protocol_frame(message: str | bytes) -> Frame | None:
     except (ValueError, RecursionError):
         return None
     kind = frame.get("type") if isinstance(frame, dict) else None
-    if isinstance(kind, str) and (kind in ("rpc", "roost_error") or kind.startswith("cf_agent_")):
+    if isinstance(kind, str) and (kind in _OTHER_TYPES or kind.startswith("cf_agent_")):
         return dict(frame)
     return None

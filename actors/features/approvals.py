@@ -23,6 +23,8 @@ from actors.security.hashing import short_hash
 
 Source = Literal["workflow", "tool"]
 
+OPERATORS = "operators"
+"""The audience of an approval that only an unrestricted user may decide."""
 _SIGNED_IN = "signed-in"
 _LONGEST_REASON = 10_000
 
@@ -40,7 +42,7 @@ class PendingApproval(BaseModel):
     """The chat, or the agent that started the run."""
     run: str | None = None
     by: str
-    """Who may decide: `role:NAME`, `user:ID` or `signed-in`."""
+    """Who may decide: `role:NAME`, `user:ID`, `signed-in` or `operators`."""
     requester: str | None
     details: Any = None
     created: datetime

@@ -9,6 +9,8 @@
 from urllib.parse import quote, unquote
 
 CHILD_MARK = "@sub/"
+SUB_AGENT_MARK = "roost-task-"
+"""How the name of a child begins that works for its owner alone."""
 URL_PREFIX = "/agents/"
 SUB = "sub"
 """The segment of a URL that leads from an agent to its child: /sub/KIND/NAME."""
@@ -29,6 +31,14 @@ def owner_of(agent: str) -> str | None:
 def name_of(agent: str) -> str:
     """The agent's own name. A child's is unique only among its owner's children of that kind."""
     return unquote(agent.rpartition("/")[2]) if owner_of(agent) else agent.partition("/")[2]
+
+
+def is_sub_agent(agent: str) -> bool:
+    return (
+        SUB_AGENT_MARK in agent
+        and bool(owner_of(agent))
+        and name_of(agent).startswith(SUB_AGENT_MARK)
+    )
 
 
 def lineage(agent: str) -> list[str]:

@@ -39,6 +39,11 @@ def is_inner_call(part: Part) -> bool:
     return isinstance(about, dict) and OUTER_CALL in about
 
 
+def outer_calls(message: UIMessage) -> set[str]:
+    """The ids of the calls that have made inner calls."""
+    return {part["toolMetadata"][OUTER_CALL] for part in message["parts"] if is_inner_call(part)}
+
+
 def tool_name(part: Part) -> str:
     return str(part.get("toolName") or part["type"].removeprefix("tool-"))
 

@@ -53,7 +53,8 @@ class ApiKeys:
         digest = _digest(token)
         if hmac.compare_digest(digest, self._internal):
             user, agent = (unquote(headers.get(f"x-roost-{x}", "")) for x in ("user", "agent"))
-            return ApiCaller(AGENTS, user or None, agent or None)
+            payers = filter(None, map(unquote, headers.get("x-roost-payers", "").split(",")))
+            return ApiCaller(AGENTS, user or None, agent or None, payers=tuple(payers))
         if token.startswith(PREFIX):
             if caller := await self._find(digest):
                 return caller

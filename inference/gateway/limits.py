@@ -137,8 +137,10 @@ class Limiter:
             await asyncio.shield(self._redis.spawn(self._adjust(reservation, usage, dollars)))
 
     def _applying(self, caller: ApiCaller, model: str) -> Iterator[_Applying]:
-        for rule in self._rules:
-            name = {"app": "", "model": model}.get(rule.per, getattr(caller, rule.per, None))
+        own = {"app": "", "model": model}
+        named = [(rule, own.get(rule.per, getattr(caller, rule.per, None))) for rule in self._rules]
+        named += [(r, payer) for r in self._rules if r.per == "agent" for payer in caller.payers]
+        for rule, name in named:
             if name is None or rule.model not in (None, model) or not fnmatchcase(name, rule.match):
                 continue
             # Any key's holder can name any user, so users are counted separately for each key.

@@ -15,6 +15,8 @@ class ApiCaller(Struct, frozen=True):
     models: tuple[str, ...] | None = None
     """The models that the key may use, if not all."""
     trace: str | None = None
+    payers: tuple[str, ...] = ()
+    """The agents for which `agent` works. Their limits apply to its calls too."""
 
 
 class Usage(Struct, frozen=True):

@@ -78,6 +78,7 @@ class AI:
         self._base_url = base_url
         self._key = key
         self._agent = agent
+        self.payers: Sequence[str] = ()
         self._user = user
         self._before_call = before_call
         self._http = http
@@ -251,6 +252,8 @@ class AI:
             "X-Roost-User": quote(self._user or ""),
             STATE_HEADER: "1",
         }
+        if self.payers:
+            headers["X-Roost-Payers"] = ",".join(map(quote, self.payers))
         # No read time-out: the gateway enforces each model's, and may have to download the model.
         timeout = httpx2.Timeout(None, connect=10)
         model = request.get("json", request.get("data", {})).get("model")

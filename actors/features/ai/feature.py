@@ -1,5 +1,6 @@
 """The feature behind `self.ai`."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from actors.agent.feature import Feature, instance_of
@@ -12,9 +13,14 @@ if TYPE_CHECKING:
 class Models(Feature):
     kind = "roost-models"
 
+    payers: Sequence[str] = ()
+    """Other agents whose budgets this one's calls use as well."""
+
     def for_caller(self) -> "AI":
         instance = instance_of(self.agent)
-        return models_of(instance, instance.id, instance.user_id)
+        ai = models_of(instance, instance.id, instance.user_id)
+        ai.payers = self.payers
+        return ai
 
 
 def models_of(instance: Instance, agent: str, user: str | None) -> "AI":

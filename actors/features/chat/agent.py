@@ -6,13 +6,16 @@ from typing import Any, ClassVar
 from actors.agent.definition.hooks import S
 from actors.agent.feature import Feature
 from actors.errors import InvalidInput
-from actors.features.chat import early_stop, sub_agents, worker
+from actors.features.chat import early_stop, worker
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.feature import Chat, ChatHooks
 from actors.features.chat.recorder import current_recorder
 from actors.features.chat.reply import Reply
 from actors.features.chat.store.history import decode
 from actors.features.chat.store.request_queue import ChatRequest, Origin, new_id
+from actors.features.chat.sub_agents import tool as sub_agents
+from actors.features.chat.sub_agents.assignments import Assignments
+from actors.features.chat.sub_agents.feature import SubAgents
 from actors.features.tools import Approval, Tool
 from actors.observability import tracing
 from actors.protocol.ui_messages import UIMessage
@@ -21,7 +24,12 @@ from actors.protocol.ui_messages import UIMessage
 class ChatAgent(ChatHooks[S]):
     """An agent with one conversation. Replies run one at a time, outside any turn."""
 
-    features: ClassVar[Sequence[Feature]] = (Chat(),)
+    # The first two start before `Chat`, whose recovery of a reply they have to see.
+    features: ClassVar[Sequence[Feature]] = (
+        SubAgents(),
+        Assignments(),
+        Chat(),
+    )
 
     @property
     def messages(self) -> list[UIMessage]:
@@ -91,9 +99,23 @@ class ChatAgent(ChatHooks[S]):
         *,
         instance: str | None = None,
         approval: Approval | bool = False,
+        fresh: bool = True,
+        background: bool = False,
     ) -> Tool:
-        """A tool that asks an agent of this class. Without `instance`, each chat gets its own."""
-        return sub_agents.as_tool(cls, name, description, instance, approval)
+        """A tool that asks a new child of this class, or with `fresh=False` always the same one.
+
+        In the `background`, the call returns at once and the child reports when it is done.
+        `instance` names an agent to ask that is no child.
+        """
+        return sub_agents.as_tool(
+            cls,
+            name,
+            description,
+            instance=instance,
+            approval=approval,
+            fresh=fresh,
+            background=background,
+        )
 
     def on_chat(self, reply: Reply) -> Any:
         """Write the reply: add to it, return its text, or yield text and chunks.

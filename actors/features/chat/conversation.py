@@ -65,6 +65,8 @@ class Conversation:
         self.context = ContextWindow(agent, self.history, instance.records("context"))
         self.clients = ClientSync(agent, self.history, self.requests, self.stream)
         self.suspended = SuspendedCalls(self)
+        self.on_chunk: Callable[[], None] | None = None
+        """It is called, on the loop, whenever a reply's stream gets a chunk."""
         self.request_ended = asyncio.Event()
         """It is set, and then replaced by a new event, each time that a request ends."""
         self._streams: dict[str, ReplyStream] = {}
@@ -84,6 +86,7 @@ class Conversation:
         if request and request.id not in self._streams:
             base = self.history.find(request.reply_id)
             self._streams[request.id] = ReplyStream(self.instance, request, base)
+            self._streams[request.id].on_chunk = self.on_chunk
         return self._streams[request.id] if request else None
 
     def has_message(self, id: str) -> bool:
@@ -109,6 +112,8 @@ class Conversation:
         if self.history.position_of(id) is not None:
             raise InvalidInput("That version is the one being shown. Switch to another first.")
         self.versions.delete(id)
+        for watcher in self.suspended.watchers:
+            watcher.messages_deleted()
         self._send_versions()
 
     def update(self, message: UIMessage) -> None:
@@ -211,7 +216,9 @@ class Conversation:
 
     def stop_waiting_reply(self, prompt_id: str) -> None:
         """Stop the reply to this message, if it is waiting for approvals or clients' results."""
-        message = self.history.after(prompt_id)
+        self.stop_if_waiting(self.history.after(prompt_id))
+
+    def stop_if_waiting(self, message: UIMessage | None) -> None:
         queued = [each.reply_id for each in self.requests.all()]
         if message and self.pending.of(message["id"]) and message["id"] not in queued:
             self.update(self._end_message(message, "aborted"))
@@ -224,6 +231,8 @@ class Conversation:
         self.versions.clear()
         self.requests.clear()
         self.context.forget()
+        for watcher in self.suspended.watchers:
+            watcher.messages_deleted()
         outbox = self.instance.get(Outbox)
         for hook in on_destroy.arranged(self.instance, self.turn, SUB_AGENT_PREFIX).values():
             outbox.add(self.turn, hook.target, "clear_messages", Arguments([], {}))
@@ -363,6 +372,8 @@ class Conversation:
         is_edit = prompt is not None and prompt["parts"] != self.history[position]["parts"]
         self._hide_from(end := position if is_edit else position + 1, for_edit=is_edit)
         self.versions.keep_newest(end, self.agent.max_versions - 1)
+        for watcher in self.suspended.watchers:
+            watcher.messages_deleted()
 
     def _hide_from(self, position: int, *, for_edit: bool = False) -> None:
         for reply_id in {
@@ -371,6 +382,8 @@ class Conversation:
             at = self.history.position_of(reply_id)
             if at is not None and at >= position:
                 self.history.put(self._end_message(self.history[at], "aborted"))
+        for watcher in self.suspended.watchers:
+            watcher.hiding_messages(position)
         self.versions.hide_from(position, for_edit=for_edit)
         self.context.rewind(position)
 
@@ -414,6 +427,8 @@ class Conversation:
             else:
                 continue
             self.suspended.end_inner_calls(message, call["toolCallId"], _NO_RESULT)
+        for watcher in self.suspended.watchers if outcome == "aborted" else ():
+            watcher.reply_stopped(message)
         status = {"status": "waiting" if is_waiting else _STATUS[outcome]}
         message["metadata"] = message.get("metadata", {}) | status
         if not is_waiting:

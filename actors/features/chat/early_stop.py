@@ -14,6 +14,7 @@ from actors.agent.instance import Instance
 from actors.agent.messaging import outbox
 from actors.agent.turns.turn import current_turn
 from actors.errors import Forbidden, InvalidInput
+from actors.features import delegation
 from actors.features.chat.clients import wire
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.store.request_queue import ChatRequest
@@ -68,6 +69,8 @@ def _frame_stops(instance: Instance, request: ChatRequest, frame: Frame) -> bool
 
 
 def _call_stops(instance: Instance, request: ChatRequest, call: Call | Send) -> bool:
+    if call.method == delegation.STOP:
+        return True
     if call.method == STOP_ANSWERING:
         return list(call.arguments.positional) == [msgspec.json.encode(request.prompt_id)]
     return hasattr(getattr(instance.definition.cls, call.method, None), "_roost_stops_reply")

@@ -13,6 +13,7 @@ from actors.agent.turns.turn import Participant, Turn
 from actors.features.chat.settings import ChatSettings
 from actors.features.chat.store.history import decode
 from actors.features.chat.store.request_queue import RequestQueue
+from actors.protocol.agent_ids import is_sub_agent
 from actors.protocol.ui_messages import UIMessage
 
 _EVENTS = ("messages_removed", "message_stored", "reply_end")
@@ -56,6 +57,8 @@ class ChatEvents:
         self._hooks = {event: _hooks_for(instance, event) for event in _EVENTS}
         owner = instance.host.app.classes.get((instance.owner or "").partition("/")[0])
         features = owner.features if owner else ()
+        if is_sub_agent(instance.id):  # Its owner may be a workflow, which knows nothing of chats.
+            features = instance.definition.features
         self._watchers = [each for each in features if isinstance(each, ChildChatWatcher)]
         self.has_hooks = any(self._hooks.values())
         self.is_wanted = self.has_hooks or bool(self._watchers)

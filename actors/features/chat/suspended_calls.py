@@ -9,7 +9,7 @@ that part at once, and wakes the outer call.
 All methods need a turn.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, Protocol
 
@@ -24,6 +24,16 @@ from actors.protocol.ui_messages import OUTER_CALL, Chunk, UIMessage, fold, is_i
 
 class Suspended(Exception):
     """A tool raises this, outside a turn, after `suspend`. The call stays without a result."""
+
+
+class CallWatcher(Protocol):
+    """A feature whose tools leave work elsewhere. It is told in the turn that makes the change."""
+
+    def inner_call_answered(self, call_id: str, pending: PendingCall, answer: Json) -> None: ...
+    def call_abandoned(self, call_id: str) -> None: ...
+    def reply_stopped(self, message: UIMessage) -> None: ...
+    def hiding_messages(self, position: int) -> None: ...
+    def messages_deleted(self) -> None: ...
 
 
 class _Chat(Protocol):
@@ -41,8 +51,7 @@ class _Chat(Protocol):
 class SuspendedCalls:
     def __init__(self, chat: _Chat) -> None:
         self._chat = chat
-        self.on_answer: list[Callable[[str, PendingCall, Json], None]] = []
-        """Each is told when an inner call gets its answer."""
+        self.watchers: list[CallWatcher] = []
 
     def suspend(self, call_id: str) -> None:
         """Make a call of the running reply wait. It may run again even if it is not idempotent."""
@@ -102,8 +111,8 @@ class SuspendedCalls:
     def take_answer(self, call_id: str, pending: PendingCall, answer: Json) -> None:
         assert pending.outer is not None
         self.settle(call_id, answer)
-        for listener in self.on_answer:
-            listener(call_id, pending, answer)
+        for watcher in self.watchers:
+            watcher.inner_call_answered(call_id, pending, answer)
         self.wake(pending.outer)
 
     def end_inner_calls(self, message: UIMessage, outer_id: str, reason: str) -> None:
@@ -112,9 +121,17 @@ class SuspendedCalls:
             if pending.outer == outer_id:
                 self._chat.pending.remove(id)
         for part in message["parts"]:
-            is_inner = is_inner_call(part) and part["toolMetadata"][OUTER_CALL] == outer_id
-            if is_inner and not part["state"].startswith("output-"):
+            if _is_open_within(part, outer_id):
                 end_call(part, reason)
+        for watcher in self.watchers:
+            watcher.call_abandoned(outer_id)
+
+    def withdraw(self, reply_id: str, outer_id: str, reason: str) -> None:
+        """End the inner calls that have no result, and leave the outer call as it is."""
+        for part in (self._chat.history.find(reply_id) or {"parts": []})["parts"]:
+            if _is_open_within(part, outer_id):
+                end_call(part, reason)
+                self.settle(part["toolCallId"], part)
 
     def _wait_for(self, call: Chunk, request: ChatRequest, by: Approval | None) -> list[Chunk]:
         if by:
@@ -136,6 +153,11 @@ class SuspendedCalls:
 def inner_call(outer_id: str, call_id: str, name: str, input: object) -> Chunk:
     call = {"toolCallId": call_id, "toolName": name, "input": input}
     return {"type": "tool-input-available", **call, "toolMetadata": {OUTER_CALL: outer_id}}
+
+
+def _is_open_within(part: Json, outer_id: str) -> bool:
+    is_within = is_inner_call(part) and part["toolMetadata"][OUTER_CALL] == outer_id
+    return is_within and not part["state"].startswith("output-")
 
 
 def _chunk_for(call: Json) -> Chunk | None:

@@ -18,7 +18,7 @@ from actors.observability import tracing
 from actors.protocol.messages import Arguments
 from actors.storage.changes import NEVER
 
-EntryKind = Literal["step", "undo", "sleep", "event", "approval", "child"]
+EntryKind = Literal["step", "undo", "sleep", "event", "approval", "child", "agent"]
 StepState = Literal["running", "retrying", "waiting", "done", "failed", "timed_out", "cancelled"]
 Value = Literal["input", "output", "progress"]
 
@@ -103,7 +103,7 @@ class JournalEntry(Struct, omit_defaults=True, gc=False):
     error: str | None = None
     cause: str | None = None
     subject: str | None = None
-    """The event's name, the approval's audience or the child's id."""
+    """The event's name, the approval's audience, the child's id, or `KIND/NAME` of a sub-agent."""
 
     @property
     def must_finish(self) -> bool:

@@ -6,7 +6,7 @@ from functools import cached_property
 from actors.errors import InvalidInput
 from actors.features.workflows.journal import JournalEntry
 
-_KINDS = {"event": "an event", "approval": "an approval"}
+_KINDS = {"event": "an event", "approval": "an approval", "agent": "an agent's step"}
 
 
 class CannotReplay(Exception):

@@ -6,11 +6,14 @@ from typing import Any
 from msgspec import convert
 
 from actors.agent.agent import BaseAgent
+from actors.agent.definition.decorators import on_event
 from actors.agent.feature import instance_of
 from actors.agent.serialization import to_json
 from actors.errors import NotFound, RoostError
 from actors.features import approvals
 from actors.features.approvals import Decision
+from actors.features.delegation import Ending, Report
+from actors.features.workflows import agent_steps
 from actors.features.workflows.definition import StartRequest, WorkflowDefinition
 from actors.features.workflows.driver import Driver
 from actors.features.workflows.errors import conflict
@@ -119,6 +122,25 @@ class Run(BaseAgent[None]):
             driver.waits.finish(entry, "done", to_json(output, "The output"))
         else:
             entry.error = f"The child {step!r} did not complete: {error}"
+            driver.waits.finish(entry, "failed")
+
+    def _on_sub_agent_report(self, report: Report) -> None:
+        if report.ending:
+            self._end_agent_step(report.id, report.ending)
+
+    @on_event("child_destroyed")
+    def _on_sub_agent_destroyed(self, child: Any) -> None:
+        self._end_agent_step(child.name, Ending(status="error", text="It was destroyed."))
+
+    def _end_agent_step(self, child: str, ending: Ending) -> None:
+        driver = self._driver_for(None)
+        if (entry := agent_steps.waiting_for(driver.journal, child)) is None:
+            return
+        if ending.status == "completed":
+            answer = ending.text if ending.output is None else ending.output
+            driver.waits.finish(entry, "done", to_json(answer, "The answer"))
+        else:
+            entry.error = f"The agent of {entry.name!r} did not complete: {ending.text}"
             driver.waits.finish(entry, "failed")
 
     def discard(self) -> None:

@@ -16,6 +16,7 @@ from actors.agent.turns.records import Records
 from actors.errors import LimitExceeded
 from actors.features import approvals
 from actors.features.approvals import ApprovalIndex, Decision
+from actors.features.workflows import agent_steps
 from actors.features.workflows.errors import conflict
 from actors.features.workflows.ids import new_id
 from actors.features.workflows.journal import Journal, JournalEntry, StepState
@@ -35,6 +36,8 @@ class WaitHandler:
     def finish(self, entry: JournalEntry, state: StepState, result: bytes | None = None) -> None:
         if entry.kind == "approval":
             approvals.withdraw(self._run, _key(entry))
+        elif entry.kind == "agent" and state != "done":
+            agent_steps.stop(self._run, entry)
         self._journal.finish(entry, state, result)
         self._wake(entry)
 
@@ -67,6 +70,8 @@ class WaitHandler:
                 approvals.withdraw(self._run, _key(entry))
             elif entry.kind == "child" and entry.subject:
                 self._run.send(type(self._run).named(entry.subject).parent_left)
+            elif entry.kind == "agent":
+                agent_steps.stop(self._run, entry)
             self._journal.cancel(entry)
 
     def open_event(self, entry: JournalEntry) -> None:

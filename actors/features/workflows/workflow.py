@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from datetime import datetime
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from msgspec.structs import replace
@@ -13,6 +14,7 @@ from actors.errors import InvalidInput
 from actors.features import approvals
 from actors.features.ai.feature import models_of
 from actors.features.approvals import Decision
+from actors.features.workflows import agent_steps
 from actors.features.workflows.definition import BaseWorkflow, workflow_definition
 from actors.features.workflows.handle import RunHandle
 from actors.features.workflows.ids import new_id
@@ -182,6 +184,22 @@ class Workflow(BaseWorkflow):
         wanted = JournalEntry(name, "child", "waiting", digest, f"child {definition.kind}")
         entry = await context.wait(wanted, None, lambda new: context.waits.open_child(new, start))
         return context.execution.decode(entry, definition.output)
+
+    async def agent_step(
+        self, name: str, agent: type, prompt: str, /, *, timeout: Duration | None = None
+    ) -> Any:
+        """Ask a new child of a `ChatAgent` class, once. Give its text, or its class's `output`.
+
+        Raises `StepFailed` if its reply fails. A cancel or the `timeout` stops it.
+        """
+        context = self._roost
+        kind = agent_steps.checked_kind(context.instance, agent, prompt)
+        digest = digest_of(kind, prompt)
+        wanted = JournalEntry(_checked(name), "agent", "waiting", digest, f"agent {kind}")
+        codec = codec_for(getattr(agent, "output", None) or Any, f"The result of {name!r}")
+        begin = partial(agent_steps.begin, context.journal, agent, prompt)
+        entry = await context.wait(wanted, self._seconds(timeout), begin)
+        return context.execution.decode(entry, codec)
 
     async def progress(self, progress: Any) -> None:
         """Call `on_workflow_progress` on the run's agent. A replay does not report it again."""

@@ -116,13 +116,16 @@ class AccessControl:
         """
         self._check_not_being_erased(user, agent)
         root, *descendants = agent_ids.lineage(agent)
-        access = Access.WRITE
+        access, root_or_child = Access.WRITE, root
         if bucket is not UNLIMITED:
             bucket.spend()
             access = await self._authorize(root, user)
+            # Or a client could use a sub-agent's tools, and so avoid an approval on asking it.
+            if access is Access.WRITE and any(map(agent_ids.is_sub_agent, descendants)):
+                access, root_or_child = Access.READ, agent
         if access is Access.DENY or (access is Access.READ and writes):
             verb = "change" if access is Access.READ else "use"
-            raise self.refusal(Principal(user), f"{verb} {root}")
+            raise self.refusal(Principal(user), f"{verb} {root_or_child}")
         for owner, child in pairwise((root, *descendants)):
             if not await self._exists(owner):  # Asking it would take a host for nothing.
                 raise ownership.no_such_child(child)

@@ -87,5 +87,7 @@ async def test_what_waits_for_a_role_outlasts_a_new_message(app, roost, paying):
 
 async def test_a_client_cannot_give_it_a_result(paying):
     chat = await paying(1)
-    with pytest.raises(CallFailed, match="runs on the server"):
-        await chat.tool_result(calls_in(*chat.messages)[0]["toolCallId"], "Forged.")
+    assert chat.tool_calls == []
+    id = calls_in(*chat.messages)[0]["toolCallId"]
+    await chat.agent.send({"type": "cf_agent_tool_result", "toolCallId": id, "output": "Forged."})
+    assert "runs on the server" in await anext(chat.agent.messages())

@@ -1,6 +1,7 @@
 """Sends a reply's chunks to clients, and keeps them in memory to replay to those who join late."""
 
 import asyncio
+from collections.abc import Callable
 
 import msgspec
 
@@ -27,6 +28,7 @@ class ReplyStream:
         self.continues = base is not None and not self.silent
         self.builder = MessageBuilder(base or {"id": request.reply_id})
         self.task: asyncio.Task[Failure | None] | None = None
+        self.on_chunk: Callable[[], None] | None = None
         self.ended = False
         self.interrupted = False
         """Whether its task has been cancelled for a stop that has yet to get its turn."""
@@ -53,6 +55,8 @@ class ReplyStream:
             return
         body = msgspec.json.encode(chunk).decode()
         self.builder.add(chunk)
+        if self.on_chunk:
+            self.on_chunk()
         if self.silent:
             return
         # The start waits for the first chunk, so that a silent `on_chat` shows no message.

@@ -60,10 +60,10 @@ from actors.features.chat.store.pending_calls import call_in, decision_of, open_
 from actors.features.mcp_client.feature import McpServers
 from actors.features.tools import ReplyWriter, instruction_sources
 from actors.protocol.ui_messages import (
-    OUTER_CALL,
     Part,
     is_inner_call,
     is_tool,
+    outer_calls,
     tool_name,
 )
 
@@ -257,7 +257,7 @@ class _ModelLoop(AbstractCapability[Any]):
             return
         earlier = self._chat.history.find(follows) or {"parts": []}
         own = [part for part in earlier["parts"] if not is_inner_call(part)]
-        outer = {p["toolMetadata"][OUTER_CALL] for p in earlier["parts"] if is_inner_call(p)}
+        outer = outer_calls(earlier)
         calls = [p for p in own if "approval" in p or p.get("toolCallId") in outer] or own
         lines = [f"{tool_name(call)}: {result_of(call)[1]}" for call in calls if is_tool(call)]
         note = "\n".join(

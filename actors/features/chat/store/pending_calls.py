@@ -66,6 +66,15 @@ class PendingCalls:
     def __init__(self, agent: BaseAgent[Any], records: Records) -> None:
         self._agent = agent
         self._records = records
+        self.acts_for: str | None = None
+        """The agent that `Owner()` refers to, if that is not this one."""
+        self.last_resort: str | None = None
+        """The audience of an approval that would have none, where no client can answer it."""
+
+    @property
+    def owning_user(self) -> str | None:
+        instance = instance_of(self._agent)
+        return instance.host.app.owning_user(self.acts_for or instance.id)
 
     def all(self) -> dict[str, PendingCall]:
         """The keys are the ids of the calls."""
@@ -93,10 +102,10 @@ class PendingCalls:
     def ask_approval(self, call: Part, request: ChatRequest, approval: Approval) -> Chunk:
         """Make the call wait, and return the chunk that asks clients for the approval."""
         id, pending = call["toolCallId"], PendingCall(request.reply_id, request.origin, True)
-        instance = instance_of(self._agent)
-        pending.owner = instance.owning_user
+        agent = self.acts_for or instance_of(self._agent).id
+        pending.owner, pending.audience = self.owning_user, self.last_resort
         if approval.by:
-            pending.audience = approvals.audience_of(approval.by, root_name(instance.id))
+            pending.audience = approvals.audience_of(approval.by, root_name(agent))
         elif request.origin.user:
             pending.audience = user_audience(request.origin.user.id)
         self.put(id, pending)

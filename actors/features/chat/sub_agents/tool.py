@@ -1,0 +1,83 @@
+"""Makes one chat agent, the sub-agent, into a tool of another."""
+
+import inspect
+from dataclasses import replace
+from typing import Any
+
+from actors.agent.agent import definition_of
+from actors.errors import CallFailed, InvalidInput, SetupError
+from actors.features import tools
+from actors.features.chat.recorder import Recorder, current_recorder
+from actors.features.chat.settings import ChatSettings
+from actors.features.chat.sub_agents import standing
+from actors.features.chat.sub_agents.feature import SubAgents, SubAgentTool
+from actors.features.chat.sub_agents.runs import Run
+from actors.features.chat.suspended_calls import Suspended
+from actors.features.tools import Approval, Tool, ToolContext
+from actors.protocol.agent_ids import SUB_AGENT_MARK
+
+_STARTED = "It is working in the background, and will report when it is done. Do not wait for it."
+
+
+def as_tool(
+    cls: type[ChatSettings[Any]],
+    name: str | None,
+    description: str | None,
+    *,
+    instance: str | None,
+    approval: Approval | bool,
+    fresh: bool,
+    background: bool,
+) -> Tool:
+    if instance and background:
+        raise SetupError("Only a child works in the background, so leave out instance=.")
+
+    async def ask(request: str, context: ToolContext) -> str:
+        if not (context.call_id and (recorder := current_recorder.get())):
+            raise SetupError(f"{cls.__name__}.as_tool() works only among the tools of a ChatAgent.")
+        if not request:
+            raise InvalidInput("The request must not be empty.")
+        key, feature = context.idempotency_key, SubAgents.of(recorder.chat.agent)
+        id = SUB_AGENT_MARK + key[:16]
+        async with recorder.turn():
+            run = feature.runs.get(id)
+            may_go_on = not (fresh or background)
+            if not (run or instance or standing.is_in_use(recorder.chat, kind, key, may_go_on)):
+                child = id if fresh else f"{SUB_AGENT_MARK}kept"
+                run = feature.start(cls, id, child, request, context.call_id, background)
+        if run is None:
+            return await standing.ask(recorder, cls, instance, request, key)
+        return _STARTED if run.in_background else await _answer_of(recorder, feature, id)
+
+    kind = definition_of(cls).kind
+    tool = replace(
+        tools.as_tool(ask),
+        name=name or f"ask_{kind.replace('-', '_')}",
+        description=description or inspect.cleandoc(cls.__doc__ or f"Ask the {kind} agent."),
+        approval=approval,
+        idempotent=True,
+    )
+    return tool if instance else SubAgentTool(**vars(tool), agent_class=cls)
+
+
+async def _answer_of(recorder: Recorder, feature: SubAgents, id: str) -> str:
+    """The reply runs, and so can be stopped, for as long as any of its sub-agents is working."""
+    while True:
+        async with recorder.turn():
+            runs = feature.runs.all()
+            run = next(each for each in runs if each.id == id)
+            answer, changed = feature.runs.answer(run), feature.changed
+            if sleeps := not run.has_ended and not _is_any_working(runs, run):
+                recorder.chat.suspended.suspend(run.call_id)
+        if sleeps:
+            raise Suspended
+        if run.state == "completed":
+            return answer
+        if run.has_ended:
+            raise CallFailed(answer)
+        await changed.wait()
+
+
+def _is_any_working(runs: list[Run], run: Run) -> bool:
+    siblings = (each for each in runs if each.reply_id == run.reply_id and not each.in_background)
+    return any(each.state == "running" for each in siblings)
