@@ -163,9 +163,8 @@ async def test_it_goes_through_a_reply_its_tools_and_a_sub_agent(trace):
         "      execute_tool fail (OSError)",
         "      chat default",
         "      execute_tool ask_researcher",
-        "        call researcher._ask_as_tool",
-        "          invoke_agent researcher",
-        "            chat default",
+        "        invoke_agent researcher",
+        "          chat default",
         "      chat default",
     ]
     assert not any(word in repr(spans) for word in ("secret", "Herons", "Look it up", "Done."))

@@ -1,11 +1,13 @@
 """What a stop, a clear, a destroy or a job means for approvals and for other agents."""
 
 import asyncio
+import hashlib
 
 import pytest
 
 from actors import Agent, App, Approval, ChatAgent, Owner, Role, User, tool
-from actors.agent.messaging.references import existing
+from actors.agent.messaging import on_destroy
+from actors.agent.messaging.references import existing_agent
 from actors.errors import CallFailed, Forbidden, NotFound
 from actors.testing import Call, Pause, Sandbox
 from tests.features.chat.looking import calls_in, status_of, texts
@@ -38,7 +40,17 @@ async def pay(amount: int) -> str:
 
 
 class Lead(ChatAgent):
-    tools = (Helper.as_tool(), Helper.as_tool("ask_shared", instance="shared"), pay)
+    tools = (
+        Helper.as_tool(),
+        Helper.as_tool("ask_shared", instance="shared"),
+        Helper.as_tool("ask_again", fresh=False),
+        pay,
+    )
+
+    def have_old_helper(self):
+        """Leave what release 0.1 stored when the chat first asked its helper."""
+        name = hashlib.sha256(f"{self._roost.life}:chat".encode()).hexdigest()[:24]
+        on_destroy.arrange(self._roost, "helper:helper", Helper.named(f"tool-of-{name}")._dismiss)
 
     def leave(self):
         self.destroy()
@@ -73,7 +85,7 @@ def app():
 
 def helper_of(roost):
     (name,) = {each.agent for each in roost.model.requests if each.agent.startswith("helper/")}
-    return existing(Helper.named(name.partition("/")[2]))
+    return existing_agent(roost.app, name)
 
 
 async def test_a_destroyed_chat_leaves_no_approval_listed(app, roost, open_chat):
@@ -111,14 +123,23 @@ async def test_a_crash_does_not_stop_the_agent_that_was_asked(roost, open_chat):
     assert calls_in(*chat.messages)[0]["output"] == "Found."
 
 
-@pytest.mark.parametrize(("name", "kept"), [("ask_helper", []), ("ask_shared", ["Q", "A"])])
-async def test_a_clear_reaches_only_an_agent_that_is_private(roost, open_chat, name, kept):
-    roost.model.will(Call(name, {"request": "Q"})).will("A").will("Done.")
+async def test_a_clear_spares_an_agent_that_others_share(roost, open_chat):
+    roost.model.will(Call("ask_shared", {"request": "Q"})).will("A").will("Done.")
     chat = await open_chat(Lead)
     await chat.send("Ask.")
     await chat.clear()
     await roost.settle()
-    assert texts(await helper_of(roost).stored()) == kept
+    assert texts(await helper_of(roost).stored()) == ["Q", "A"]
+
+
+async def test_a_helper_from_the_first_release_is_kept_and_cleared(roost, open_chat):
+    roost.model.will(Call("ask_again", {"request": "Q"})).will("A").will("Done.")
+    await Lead.named("default").have_old_helper()
+    await (chat := await open_chat(Lead)).send("Ask.")
+    assert helper_of(roost).name.startswith("tool-of-")
+    await chat.clear()
+    await roost.settle()
+    assert await helper_of(roost).stored() == []
 
 
 async def test_a_private_agent_is_destroyed_with_its_chat(roost, open_chat):
@@ -168,7 +189,8 @@ async def test_the_condition_of_an_approval_may_be_async(roost, open_chat, amoun
 
 
 async def test_a_call_that_failed_leaves_no_approval_with_its_helper(app, roost, open_chat):
-    roost.model.will(ASK).will(Call("spend", {"amount": 500})).will("It could not.")
+    roost.model.will(Call("ask_shared", {"request": "Q"}))
+    roost.model.will(Call("spend", {"amount": 500})).will("It could not.")
     await (chat := await open_chat(Lead, user=ADA)).send("Ask.")
     await roost.settle()
     assert "waiting for an approval" in calls_in(*chat.messages)[0]["errorText"]

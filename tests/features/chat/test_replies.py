@@ -6,7 +6,9 @@ import pytest
 from pydantic import BaseModel
 
 from actors import App, ChatAgent, User, UserError
+from actors.agent.messaging.references import existing_agent
 from actors.errors import CallCycle, CallFailed
+from actors.protocol.agent_ids import name_of, owner_of
 from actors.testing import Call, Failure, Pause, Thought
 from tests.features.chat.looking import calls_in, status_of, texts
 from tests.features.chat.shop.app import MARKER, Shop
@@ -232,7 +234,8 @@ async def test_one_agent_is_the_tool_of_another_even_through_its_crash(roost):
     roost.model.will(Verdict(score=4)).will("It got 4.")
     asking = asyncio.ensure_future(Editor.named("a").ask("How good?"))
     await pause.reached()
-    await roost.crash(Judge, roost.model.requests[1].agent.removeprefix("judge/"))
+    judge = roost.model.requests[1].agent
+    await roost.crash(Judge, name_of(judge), owner=existing_agent(roost.app, owner_of(judge)))
     assert await asking == "It got 4."
     first, _, again, last = roost.model.requests
     assert first.body["tools"][0]["function"]["description"] == "Scores a text."
