@@ -236,6 +236,7 @@ async def test_one_agent_is_the_tool_of_another_even_through_its_crash(roost):
     await pause.reached()
     judge = roost.model.requests[1].agent
     await roost.crash(Judge, name_of(judge), owner=existing_agent(roost.app, owner_of(judge)))
+    await roost.settle()
     assert await asking == "It got 4."
     first, _, again, last = roost.model.requests
     assert first.body["tools"][0]["function"]["description"] == "Scores a text."
