@@ -5,6 +5,7 @@ import sys
 # A module comes before those that import it, so that pytest can rewrite its assertions.
 pytest_plugins = [
     "tests.support.programs",
+    "tests.support.bubblewrap",
     "tests.support.gateway",
     "tests.support.node",
     "tests.support.provider",

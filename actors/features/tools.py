@@ -92,6 +92,8 @@ class Tool:
     """Turns what the caller sent into the arguments of `run`, or raises `InvalidInput`."""
     in_turn: bool = False
     """Whether `run` must run in a turn, as the methods of an agent do."""
+    suspends: bool = False
+    """Whether `run` may make its call wait asleep, which only a model's own call can do."""
 
     def __post_init__(self) -> None:
         if not TOOL_NAME.fullmatch(self.name):
@@ -161,6 +163,12 @@ def instruction_source(method: F) -> F:
     return method
 
 
+def tool_wrapper(method: F) -> F:
+    """Mark a method that takes all of a reply's tools by name, and returns those to offer."""
+    method._roost_tool_wrapper = True  # type: ignore[attr-defined]
+    return method
+
+
 def as_tool(offered: Tool | Callable[..., Any], owner: object = None) -> Tool:
     """Make a `Tool` of a function. Methods of the agent `owner` or its features run in a turn."""
     if isinstance(offered, Tool):
@@ -189,6 +197,10 @@ def tool_sources(agent: object) -> list[Callable[[], Any]]:
 
 def instruction_sources(agent: object) -> list[Callable[[], Any]]:
     return marked_methods(agent, "_roost_instruction_source")
+
+
+def tool_wrappers(agent: object) -> list[Callable[[dict[str, Tool]], dict[str, Tool]]]:
+    return marked_methods(agent, "_roost_tool_wrapper")
 
 
 def features_with(agent: object, *marks: str) -> list[object]:

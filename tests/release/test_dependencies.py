@@ -14,7 +14,7 @@ SOURCES = [
 ]
 # The tests run without the extras, so the packages behind their modules cannot be looked up.
 # Those that are not listed here have the same name as their module.
-EXTRAS_BY_MODULE = {"piper": ["piper-tts"]}
+EXTRAS_BY_MODULE = {"pydantic_monty": ["pydantic-monty"], "piper": ["piper-tts"]}
 
 
 def package_name(requirement):

@@ -19,7 +19,7 @@ from tests.support.paths import REPO
 PAGES = sorted((REPO / "docs").glob("*.md"))
 API = dict(re.findall(r"^## `([\w.]+)`\n(.*?)(?=^## |\Z)", manual.pages()["api.md"], re.M | re.S))
 ENTRY = re.compile(r"`(await )?@?(\w+)(?:\((.*?)\))?`")
-FILLED_IN_BY_ROOST = {"check", "holder", "in_turn", "key", "unrestricted"}
+FILLED_IN_BY_ROOST = {"check", "holder", "in_turn", "suspends", "key", "unrestricted"}
 
 
 def links(file):

@@ -16,7 +16,7 @@ from actors.features.tools import ToolContext
 _MOST_ATTACHED = 20
 _MOST_EMBEDDED_BYTES = 64 * 1024
 """For a file that is no picture, since a model is given the whole text of an embedded one."""
-_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 def checked_folder(folder: str) -> str:
@@ -61,7 +61,7 @@ class Workspace:
         """These files as parts of a reply. Pictures are embedded, so that the model sees them."""
         attached, room = [], MOST_FILE_BYTES
         for file in files[:_MOST_ATTACHED]:
-            is_picture = file.media_type in _PICTURES and file.size > 0
+            is_picture = file.media_type in PICTURES and file.size > 0
             is_served = self._is_served(file)
             is_small = is_picture or (not is_served and file.size <= _MOST_EMBEDDED_BYTES)
             if is_small and file.size <= room:

@@ -1,7 +1,6 @@
 """Offers MCP servers' tools to a model: directly or, if there are many, through a search."""
 
 import hashlib
-import math
 import re
 from collections import Counter
 from collections.abc import Collection
@@ -16,20 +15,19 @@ from actors.errors import InvalidInput, NotFound, UserError
 from actors.features.mcp_client.client import McpClient
 from actors.features.mcp_client.registry import McpTool, ServerRegistry, owner_for_caller
 from actors.features.tool_results import to_result
+from actors.features.tool_search import best_matches
 from actors.features.tools import Approval, Json, Tool, ToolContext
 
 SEARCH, CALL = "mcp_search_tools", "mcp_call_tool"
-MOST_MATCHES = 5
 
 _NAME_LENGTH = 64
 _DESCRIPTION_LENGTH = 1024
 _BYTES_PER_LISTED_TOOL = 1024
-_WORD = re.compile(r"[A-Z]?[^\W_A-Z]+|[A-Z]+(?![a-z])")
 _TEXT = {"type": "string"}
 
 
-def chat_tools(instance: Instance, taken: Collection[str]) -> list[Tool]:
-    """`taken` has the names of the chat's other tools."""
+def chat_tools(instance: Instance, taken: Collection[str], unabridged: bool) -> list[Tool]:
+    """`taken` has the names of the chat's other tools. With `unabridged`, there is no search."""
     who, most = owner_for_caller(instance), instance.host.settings.mcp.listed_tools
     mcp = McpClient(instance, who)
     offered, servers = mcp.tools(), instance.get(ServerRegistry).visible(who)
@@ -39,6 +37,8 @@ def chat_tools(instance: Instance, taken: Collection[str]) -> list[Tool]:
         description = each.description[:_DESCRIPTION_LENGTH]
         run = partial(_run, mcp, each)
         tools[name] = Tool(name, description, {"properties": {}} | each.input_schema, run, approval)
+    if unabridged:
+        return list(tools.values())
     fits = len(tools) <= most and (
         len(msgspec.json.encode(list(map(_shown, tools.values())))) <= most * _BYTES_PER_LISTED_TOOL
     )
@@ -87,7 +87,7 @@ class _CallByName(Tool):
 
 def _behind_a_search(tools: dict[str, Tool], offered: list[McpTool]) -> list[Tool]:
     async def search(arguments: Json, context: ToolContext) -> list[Json] | str:
-        found = _best(list(tools.values()), str(arguments.get("query", "")))
+        found = best_matches(list(tools.values()), str(arguments.get("query", "")))
         return list(map(_shown, found)) or "No tool matches. Try other words."
 
     def check(given: Json) -> Json:
@@ -115,20 +115,3 @@ def _behind_a_search(tools: dict[str, Tool], offered: list[McpTool]) -> list[Too
 
 def _object(**properties: Json) -> Json:
     return {"type": "object", "properties": properties, "required": list(properties)}
-
-
-def _best(tools: list[Tool], query: str) -> list[Tool]:
-    """Rank by matching words. Rare words count for more, and words in a name count double."""
-    wanted = _words(query)
-    matches = [(wanted & _words(t.name), wanted & _words(t.description)) for t in tools]
-    having = Counter(word for named, described in matches for word in named | described)
-    scores = [
-        sum(math.log(1 + len(tools) / having[w]) for w in (*named, *named, *described))
-        for named, described in matches
-    ]
-    ranked = sorted(range(len(tools)), key=lambda index: -scores[index])
-    return [tools[index] for index in ranked[:MOST_MATCHES] if scores[index]]
-
-
-def _words(text: str) -> set[str]:
-    return {word.lower().removesuffix("s") for word in _WORD.findall(text)}

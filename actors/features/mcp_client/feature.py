@@ -40,10 +40,10 @@ class McpServers(Feature[McpClientHooks]):
 
             await instance.get(ConnectionPool).wait_for_tools(owner_for(user))
 
-    def chat_tools(self, taken: Collection[str]) -> "list[Tool]":
+    def chat_tools(self, taken: Collection[str], *, unabridged: bool = False) -> "list[Tool]":
         """The tools of the caller's servers, under names that are not among `taken`."""
         if MCP_PART not in instance_of(self.agent).buffer.parts:
             return []
         from actors.features.mcp_client.chat_tools import chat_tools
 
-        return chat_tools(instance_of(self.agent), taken)
+        return chat_tools(instance_of(self.agent), taken, unabridged)

@@ -26,7 +26,7 @@ from actors.features.chat.store.pending_calls import (
 )
 from actors.features.chat.suspended_calls import Suspended
 from actors.features.tool_calls import check_call, error_text, run_call
-from actors.features.tool_results import to_result
+from actors.features.tool_results import ToolResult, to_result
 from actors.features.tools import Approval, Json, ReplyWriter, Tool, ToolContext
 from actors.observability import gen_ai, tracing
 from actors.protocol.ui_messages import Chunk, Part, tool_name
@@ -156,14 +156,18 @@ class ToolRunner:
         self._recorder.update_request(started_calls=[*started, call["toolCallId"]])
 
 
-def success(call_id: str, value: object) -> list[Chunk]:
-    result = to_result(value)
+def encoded(result: ToolResult) -> bytes:
     data = to_json(result.output, "The tool's result")
     if len(data) > MOST_RESULT_BYTES:
         raise LimitExceeded(
             f"The tool's result is {len(data):,} bytes, and may have {MOST_RESULT_BYTES:,}."
         )
-    output = msgspec.json.decode(data)
+    return data
+
+
+def success(call_id: str, value: object) -> list[Chunk]:
+    result = to_result(value)
+    output = msgspec.json.decode(encoded(result))
     files = [file_chunk(call_id, file) for file in result.files]
     return [{"type": "tool-output-available", "toolCallId": call_id, "output": output}, *files]
 

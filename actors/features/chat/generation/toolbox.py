@@ -7,7 +7,7 @@ from actors.agent.turns.tasks import is_awaitable
 from actors.errors import SetupError
 from actors.features.chat.recorder import Recorder
 from actors.features.mcp_client.feature import McpServers
-from actors.features.tools import Tool, as_tool, marked_tools, tool_sources
+from actors.features.tools import Tool, as_tool, marked_tools, tool_sources, tool_wrappers
 
 ToolList = Iterable[Tool | Callable[..., Any]]
 
@@ -27,7 +27,11 @@ async def tools_of(recorder: Recorder, chosen: ToolList | None) -> dict[str, Too
         if tools.setdefault(tool.name, tool) is not tool:
             raise SetupError(f"{type(agent).__name__} has two tools with the name {tool.name}.")
     if chosen is None:
-        tools = {tool.name: tool for tool in McpServers.of(agent).chat_tools(tools)} | tools
+        wrappers = tool_wrappers(agent)
+        remote = McpServers.of(agent).chat_tools(tools, unabridged=bool(wrappers))
+        tools = {tool.name: tool for tool in remote} | tools
+        for wrap in wrappers:
+            tools = wrap(tools)
     if agent.accept_client_tools:
         for each in recorder.request.origin.client_tools:
             schema: dict[str, Any] = {"parameters": each.parameters} if each.parameters else {}

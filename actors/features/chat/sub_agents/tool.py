@@ -56,6 +56,7 @@ def as_tool(
         description=description or inspect.cleandoc(cls.__doc__ or f"Ask the {kind} agent."),
         approval=approval,
         idempotent=True,
+        suspends=not instance,
     )
     return tool if instance else SubAgentTool(**vars(tool), agent_class=cls)
 

@@ -1,3 +1,5 @@
+"""The fixture for tests that need a sandbox."""
+
 import pytest
 
 from tests.support.programs import require, require_permission

@@ -1,0 +1,13 @@
+from actors import App, ChatAgent, ClientFiles, CodeMode, python_tool, tool
+
+
+class Office(ChatAgent):
+    features = (CodeMode(), ClientFiles())
+    tools = (python_tool(packages=[]),)
+
+    @tool(approval=True)
+    def sign(self, text: str) -> str:
+        return f"signed {text}"
+
+
+app = App([Office])
