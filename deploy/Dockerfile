@@ -10,6 +10,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends libgomp1 tini \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir /wheel/*.whl
+COPY deploy/wait-for-head.sh /etc/profile.d/
 RUN useradd --create-home --uid 1000 roost
 USER 1000
 WORKDIR /home/roost

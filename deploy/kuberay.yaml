@@ -39,10 +39,6 @@ spec:
               image: ROOST_IMAGE
               command: [tini, --, roost, node, start, --foreground, --join, roost-head-svc]
               envFrom: [{secretRef: {name: roost}}]
-              # KubeRay copies these to the container that waits for the head.
-              env:
-                - {name: RAY_AUTH_MODE, value: token}
-                - {name: RAY_AUTH_TOKEN, valueFrom: {secretKeyRef: {name: roost, key: RAY_AUTH_TOKEN}}}
               readinessProbe: {httpGet: {path: /healthz, port: 8787}, periodSeconds: 2}
               # The node starts its own parts again, so it lives for as long as it runs.
               livenessProbe: {exec: {command: ["true"]}}

@@ -6,6 +6,8 @@ Each hook looks up the name that it replaces or calls, so it raises if Ray has m
 # Ray's private parts are untyped, generated or wrongly typed.
 # mypy: disable-error-code="no-untyped-call, attr-defined, arg-type"
 
+import atexit
+import ctypes
 import importlib
 import json
 import re
@@ -78,6 +80,17 @@ def actor_id(handle: Any) -> str:
 def connect(head_address: str, own_ip: str) -> None:
     """Join a cluster as a driver. Given `own_ip`, Ray does not look for this machine's address."""
     ray.init(head_address, _node_ip_address=own_ip, namespace="roost", log_to_driver=False)
+    atexit.register(_skip_grpc_cleanup)
+
+
+def _skip_grpc_cleanup() -> None:
+    """With TLS, gRPC delays a driver's exit by 2 s and prints an error, since Ray never stops it.
+
+    C runs exit handlers after Python has finished, newest first. This one exits with the status.
+    """
+    libc = ctypes.CDLL(None)
+    if hasattr(libc, "on_exit"):
+        libc.on_exit(libc._exit, None)
 
 
 def kv_get(key: str) -> bytes | None:
@@ -129,6 +142,8 @@ class RayProcesses:
         def start(original: Callable[..., Any], command: list[str], *args: Any, **kw: Any) -> Any:
             if command[0] == services.RAYLET_EXECUTABLE:
                 command = _adapt_raylet_command(command, worker_script)
+            # Given an address, the autoscaler would serve its metrics there, to anyone.
+            command = [flag for flag in command if not flag.startswith("--monitor-ip=")]
             return original(command, *args, **kw)
 
         _wrap(services, "start_ray_process", start)

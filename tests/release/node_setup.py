@@ -52,8 +52,9 @@ SERVE = f"""
     roost node start --head --address 10.78.0.1
     roost deploy ~/app --via env
     python -c {shlex.quote(CALL)}
-    roost node stop
 """
+# What the container runs that KubeRay puts before each worker.
+WAIT_FOR_HEAD = "bash -lc 'ray health-check --address 10.78.0.1:6379'"
 
 
 def setup_commands(config, node_type):
@@ -122,7 +123,8 @@ def build_image(root, work):
     run("get Redis", [*inside, "-ec", GET_REDIS])
     network = 'ip link set lo up; ip address add 10.78.0.1/32 dev lo; "$@"; exit'
     offline = [*UNSHARE, "bash", "-ec", network, "-", *inside, "-ec"]
-    run("start, deploy and call", [*offline, f"{IMPORTS}\n{SERVE}"])
+    script = f"{IMPORTS}; if {WAIT_FOR_HEAD}; then exit 1; fi; {SERVE} {WAIT_FOR_HEAD}"
+    run("start, deploy and call", [*offline, script])
     shutil.rmtree(work / "images")
 
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from actors.client import connect
 from actors.client.network import Endpoint
 from actors.errors import RoostError
+from tests.provision.cluster.capture import capture
 from tests.provision.cluster.elastic import gpu, growth, ingresses
 from tests.provision.cluster.history import history
 from tests.provision.cluster.kit import (
@@ -213,7 +214,7 @@ async def support():
 
 DRILLS = {
     drill.__name__: drill
-    for drill in (short, changes, faults, history, support, growth, ingresses, gpu)
+    for drill in (short, changes, faults, history, support, growth, ingresses, gpu, capture)
 }
 
 

@@ -2,7 +2,9 @@
 
 from types import SimpleNamespace
 
-cuda = SimpleNamespace(is_available=lambda: False)
+cuda = SimpleNamespace(is_available=lambda: False, empty_cache=lambda: None)
+dtype = float32 = float
+OutOfMemoryError = MemoryError
 
 
 class Tensor:
