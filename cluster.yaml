@@ -1,6 +1,6 @@
 # A Roost cluster on AWS: `ray up cluster.yaml`, then `roost deploy`. See docs/deploying.md.
 #
-# First make a bucket and the machines' roles with aws-stack.yaml. Put in the bucket's name for BUCKET.
+# First make a bucket and the machines' roles with aws-stack.yaml, and put that name for BUCKET.
 # Put in your region's image ids, which `aws ssm get-parameter --name NAME` gives for these names:
 #   UBUNTU_IMAGE  /aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
 #   GPU_IMAGE     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
@@ -29,6 +29,7 @@ file_mounts:
 
 setup_commands:
   - &path grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc
+  # The region here is the bucket's.
   - &bucket sed -i /ROOST_STORAGE__URL/d ~/.bashrc && echo 'export ROOST_STORAGE__URL=s3://BUCKET/roost AWS_REGION=us-west-2' >> ~/.bashrc
   # `local` models need OpenMP's library. A new machine's first minutes may hold apt's locks.
   - &openmp dpkg -s libgomp1 >/dev/null || (cloud-init status --wait; sudo apt-get update && sudo apt-get install -y -o DPkg::Lock::Timeout=300 libgomp1)
@@ -36,7 +37,8 @@ setup_commands:
   - &venv uv venv --allow-existing --python 3.12 ~/.roost-venv
   # Ray never deletes a file that it has copied, so an older wheel may be there too.
   - &roost uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents "$(ls -t ~/.roost-wheel/*.whl | head -1)" boto3
-# With `vllm` models, the head needs that extra too. Give it the last command of the `gpu` nodes.
+# With `vllm` or `torch` models, the head needs their extras too.
+# Give it the last command of the `gpu` nodes.
 head_setup_commands: []
 worker_setup_commands: []
 
