@@ -5,7 +5,7 @@
 #   UBUNTU_IMAGE  /aws/service/canonical/ubuntu/server/24.04/stable/current/amd64/hvm/ebs-gp3/ami-id
 #   GPU_IMAGE     /aws/service/deeplearning/ami/x86_64/base-oss-nvidia-driver-gpu-ubuntu-24.04/latest/ami-id
 cluster_name: roost
-max_workers: 12
+max_workers: 14
 idle_timeout_minutes: 10
 
 provider:
@@ -37,8 +37,8 @@ setup_commands:
   - &venv uv venv --allow-existing --python 3.12 ~/.roost-venv
   # Ray never deletes a file that it has copied, so an older wheel may be there too.
   - &roost uv pip install -p ~/.roost-venv --compile-bytecode --reinstall-package roost-agents "$(ls -t ~/.roost-wheel/*.whl | head -1)" boto3
-# With `vllm` or `torch` models, the head needs their extras too.
-# Give it the last command of the `gpu` nodes.
+# With `vllm` or `torch` models, the head and the `standby` nodes need their extras too.
+# Give them the last command of the `gpu` nodes.
 head_setup_commands: []
 worker_setup_commands: []
 
@@ -47,14 +47,20 @@ head_node_type: head
 available_node_types:
   head:
     resources: {roost_slot: 100}
-    node_config:
+    node_config: &keeps-redis
       InstanceType: m6i.xlarge
       ImageId: UBUNTU_IMAGE
       IamInstanceProfile: {Name: roost-head}
       BlockDeviceMappings:
-        # Unless ROOST_REDIS_URL is set, all data is on this disk, so it outlives the machine.
+        # Unless ROOST_REDIS_URL is set, this disk has a copy of all data. It outlives the machine.
         - DeviceName: /dev/sda1
           Ebs: {VolumeSize: 200, VolumeType: gp3, Encrypted: true, DeleteOnTermination: false}
+  # These two keep replicas of Redis, and one of them takes over if the head is lost.
+  standby:
+    min_workers: 2
+    max_workers: 2
+    resources: {roost_slot: 100, roost_standby: 1}
+    node_config: *keeps-redis
   cpu:
     min_workers: 0
     max_workers: 10

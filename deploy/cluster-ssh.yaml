@@ -4,6 +4,7 @@ cluster_name: roost
 
 provider:
   type: local
+  # With three machines or more, any one of them may be lost.
   head_ip: 10.0.0.1
   worker_ips: [10.0.0.2, 10.0.0.3]
 

@@ -17,6 +17,9 @@ SLOT = "roost_slot"
 NODE_LABEL = "ray.io/node-id"
 """The label that Ray gives each node, with its id."""
 
+STANDBY = "roost_standby"
+"""The Ray resource that marks a type of node as fit to keep Redis and to become the head."""
+
 SHARED_STORE = "must be a bucket, or the absolute path of a folder that all nodes share"
 
 

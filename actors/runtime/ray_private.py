@@ -11,6 +11,7 @@ import ctypes
 import importlib
 import json
 import re
+import runpy
 import subprocess
 import sys
 import time
@@ -120,6 +121,46 @@ def declare_node_dead(node: str) -> None:
     with init_grpc_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         store = gcs_service_pb2_grpc.NodeInfoGcsServiceStub(channel)
         store.UnregisterNode(request, metadata=[("ray_cluster_id", cluster)])
+
+
+def node_provider(config: dict[str, Any]) -> Any:
+    """Return the provider of machines that a cluster's launch configuration names."""
+    from ray.autoscaler._private.providers import _get_node_provider
+
+    return _get_node_provider(config["provider"], config["cluster_name"])
+
+
+def start_autoscaler_through(module: str) -> None:
+    """Have a head run this module where it would run Ray's autoscaler, with the same arguments."""
+
+    def start(original: Callable[..., Any], command: list[str], *args: Any, **kw: Any) -> Any:
+        if args[:1] == ("monitor",):
+            command = [command[0], "-u", "-P", "-m", module, *command[3:]]
+        return original(command, *args, **kw)
+
+    _wrap(services, "start_ray_process", start)
+
+
+def run_autoscaler(may_act: Callable[[Any], bool], may_remove: Callable[[str], bool]) -> None:
+    """Run Ray's autoscaler with this process's arguments.
+
+    Before each round, `may_act` gets its provider. `may_remove` gets a machine's address.
+    """
+    from ray.autoscaler._private.autoscaler import StandardAutoscaler
+
+    def update(original: Callable[..., None], self: Any) -> None:
+        if may_act(self.provider):
+            original(self)
+
+    def remove(original: Callable[..., None], self: Any, node: str, *args: Any) -> None:
+        if may_remove(self.provider.internal_ip(node)):
+            original(self, node, *args)
+        else:
+            self.num_failed_updates.pop(node, None)  # Or it would never be updated again.
+
+    _wrap(StandardAutoscaler, "_update", update)
+    _wrap(StandardAutoscaler, "schedule_node_termination", remove)
+    runpy.run_module("ray.autoscaler._private.monitor", run_name="__main__")
 
 
 class RayProcesses:

@@ -14,8 +14,8 @@ node = typer.Typer(help="Run this machine as a node of a cluster.", no_args_is_h
 
 @node.command()
 def start(
-    head: Annotated[bool, typer.Option("--head", help="Be the cluster's head.")] = False,
-    join: Annotated[str | None, typer.Option(help="The address of the head to join.")] = None,
+    head: Annotated[bool, typer.Option("--head", help="Begin a cluster, or return to it.")] = False,
+    join: Annotated[str | None, typer.Option(help="The address of the cluster's head.")] = None,
     address: Annotated[
         str | None, typer.Option(help="This machine's address on the cluster's network.")
     ] = None,
@@ -48,12 +48,25 @@ def stop() -> None:
 
 
 @node.command()
+def promote(
+    address: Annotated[
+        str | None, typer.Option(help="This machine's address on the cluster's network.")
+    ] = None,
+) -> None:
+    """Go on with this machine's copy of Redis alone, when the others are lost for good."""
+    from actors.provision.cluster import daemon
+
+    daemon.promote(address)
+    start(head=True, address=address)
+
+
+@node.command()
 def token(
     hours: TokenHours = 12,
     name: Annotated[str | None, typer.Option(help="The name for the audit log.")] = None,
     metrics: MetricsOnly = False,
 ) -> None:
-    """On the head, print an admin's token."""
+    """On a node, print an admin's token."""
     from actors.cli.commands.secrets import token as print_token
 
     _use_head_environment()

@@ -1,44 +1,59 @@
-"""Keeps this machine in the cluster. It restarts Ray, so a node rejoins when its head returns."""
+"""Keeps this machine in the cluster. It runs Ray for whichever node is the head at the time."""
 
 import contextlib
-import hmac
+import hashlib
 import json
 import logging
 import os
 import signal
 import socket
 import subprocess
+import sysconfig
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
+import redis
 
+import actors
 from actors.errors import SetupError
-from actors.provision.cluster import certificates
+from actors.provision.cluster import certificates, handover, redis_group
+from actors.provision.cluster.election import Term, listens
+from actors.provision.cluster.membership import Membership
+from actors.provision.cluster.redis_access import ANSWER_SECONDS, SENTINEL_PORT, RedisAccess
+from actors.provision.cluster.redis_group import RedisGroup
+from actors.provision.cluster.roster import read_roster
 from actors.provision.files import try_lock, write_private
 from actors.provision.local import key_file, ray_settings
-from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup, allow_many_open_files, python_command
 from actors.runtime.node_environment import (
     ADDRESS_VARIABLE,
     FOLDER_VARIABLE,
     HEAD_VARIABLE,
     RAY_PORT,
+    STANDBY,
     node_folder,
+    tls_files,
 )
+from actors.settings import env_file
+from actors.storage.redis.clients import blocking_client
 
 logger = logging.getLogger(__name__)
 
-_REDIS_PORT = 6380
+NODE_COMMAND = python_command("actors.provision.cluster.node")
+
 # The autoscaler gives a node its resources and labels in these variables.
 _FROM_THE_AUTOSCALER = ("RAY_OVERRIDE_RESOURCES", "RAY_OVERRIDE_LABELS")
+_TOKEN_FILE = ".ray/auth_token"
 _START_SECONDS = 180
 _STOP_SECONDS = 30
 _RESTART_SECONDS = 1
+_STEP_SECONDS = 0.4
 
 
 def run(head: str | None, address: str | None) -> None:
-    """Run a node until a signal stops it. It joins `head`, or is the head if that is None."""
+    """Run a node until a signal stops it. It joins the cluster of `head`, or else begins one."""
     logging.basicConfig(format="%(asctime)s %(message)s")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     allow_many_open_files()
@@ -49,6 +64,7 @@ def run(head: str | None, address: str | None) -> None:
         if not try_lock(parts.enter_context((folder / "lock").open("w")), 1):
             raise SetupError("This machine is a node already. `roost node stop` ends that.")
         (folder / "pid").write_text(str(os.getpid()))
+        (folder / "variables.json").unlink(missing_ok=True)
         address = address or _own_address(head)
         token = _ray_token()
         write_private(folder / "token", token)
@@ -58,34 +74,145 @@ def run(head: str | None, address: str | None) -> None:
             **{name: os.environ[name] for name in _FROM_THE_AUTOSCALER if name in os.environ},
             FOLDER_VARIABLE: str(folder),
             ADDRESS_VARIABLE: address,
-            HEAD_VARIABLE: head or address,
             # Version 2 of the autoscaler never starts the workers of a cluster reached by SSH.
             "RAY_enable_autoscaler_v2": "0",
         }
-        if not head and not variables.get("ROOST_REDIS_URL"):
-            password = hmac.digest(token.encode(), b"redis", "sha256").hex()
-            group = parts.enter_context(ProcessGroup())
-            redis = RedisServer(folder / "redis", group, (address, _REDIS_PORT), password)
-            variables["ROOST_REDIS_URL"] = parts.enter_context(redis).url
-            if not variables.get("ROOST_SECRET_KEY"):
-                keys = key_file.read_keys(folder) or key_file.add_key(folder)
-                variables["ROOST_SECRET_KEY"] = ",".join(keys)
-        elif not head and not variables.get("ROOST_SECRET_KEY"):
+        if not head and os.environ.get("ROOST_REDIS_URL") and not _given_keys():
             raise SetupError(
                 "With ROOST_REDIS_URL, set ROOST_SECRET_KEY too, or a new head could not read "
                 "the app's secrets. `roost secrets key` makes one."
             )
-        write_private(folder / "variables.json", json.dumps(variables))
-        _keep_node_running(folder, variables)
+        if _has_fixed_head(folder, head):
+            ray = parts.enter_context(contextlib.closing(_RayProcess(folder)))
+            while True:
+                ray.follow(Term(head or address, ""), variables)
+                time.sleep(_STEP_SECONDS)
+        store = parts.enter_context(_open_store(folder, head, address, token))
+        membership = Membership(
+            folder,
+            address,
+            token,
+            store,
+            given_keys=_given_keys(),
+            is_standby=_is_standby(),
+            started_as_head=not head,
+        )
+        ray = parts.enter_context(contextlib.closing(_RayProcess(folder)))
+        while True:
+            membership.step()
+            if term := membership.term:
+                variables["ROOST_SECRET_KEY"] = ",".join(membership.secret_keys)
+                if isinstance(store, RedisGroup):
+                    variables["ROOST_REDIS_URL"] = store.url
+                if not ray.follow(term, variables) and term.head == address:
+                    membership.end_term()
+            time.sleep(_STEP_SECONDS)
+
+
+class _RayProcess:
+    """The process that runs Ray here, with everything that it starts."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._running: tuple[Term, ProcessGroup, subprocess.Popen[bytes]] | None = None
+        self._variables: dict[str, str] = {}
+
+    def follow(self, term: Term, variables: dict[str, str]) -> bool:
+        """Run Ray for this term. Return False if it has ended, and start it at the next call."""
+        if (variables := variables | {HEAD_VARIABLE: term.head}) != self._variables:
+            write_private(self._folder / "variables.json", json.dumps(variables))
+            self._variables = variables
+        if self._running and self._running[0] != term:
+            self._kill()  # An orderly stop would wait for the head that has gone.
+        if not self._running:
+            logger.warning("Starting Ray. The head is %s.", term.head)
+            group = ProcessGroup()
+            self._running = term, group, group.start(NODE_COMMAND, env=variables, cwd=self._folder)
+        if (status := self._running[2].poll()) is not None:
+            logger.warning("Ray ended with status %s.", status)
+            self._kill()
+            time.sleep(_RESTART_SECONDS)
+        return status is None
+
+    def close(self) -> None:
+        if self._running:
+            self._running[2].terminate()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._running[2].wait(_STOP_SECONDS / 2)
+            self._kill()
+
+    def _kill(self) -> None:
+        assert self._running
+        (_, group, process), self._running = self._running, None
+        (self._folder / "ready").unlink(missing_ok=True)
+        group.close()
+        process.kill()
+        process.wait()
+
+
+def _has_fixed_head(folder: Path, head: str | None) -> bool:
+    """Kubernetes replaces its head itself. And only the head may know the operator's Redis."""
+    if os.environ.get("ROOST_REDIS_URL"):
+        return "KUBERNETES_SERVICE_HOST" in os.environ
+    if not head or read_roster(folder):
+        return False
+    return listens(head) and not listens(head, SENTINEL_PORT)
+
+
+@contextlib.contextmanager
+def _open_store(
+    folder: Path, head: str | None, address: str, token: str
+) -> Iterator[RedisGroup | redis.Redis]:
+    if url := os.environ.get("ROOST_REDIS_URL"):
+        with blocking_client(url, ANSWER_SECONDS, waits=False) as client:
+            yield client
+        return
+    with ProcessGroup() as processes:
+        group = RedisGroup(folder, address, RedisAccess(token, tls_files(folder)), processes)
+        if head:
+            group.join(_resolve(head))
+        elif group.join_or_found(_peers) and not (_given_keys() or key_file.read_keys(folder)):
+            key_file.add_key(folder)
+        try:
+            yield group
+        finally:
+            group.stop()
+
+
+def _peers() -> list[str]:
+    """The machines of the cluster that `ray up` has described to this one, if it has."""
+    if not (config := Path.home() / handover.LAUNCH_CONFIG).is_file():
+        return []
+    from actors.provision.cluster import autoscaler  # It imports Ray.
+
+    return autoscaler.machines(config)
+
+
+def _given_keys() -> list[str]:
+    return os.environ.get("ROOST_SECRET_KEY", "").replace(",", " ").split()
+
+
+def _is_standby() -> bool:
+    """Where the machines are of several types, only those that say so keep Redis or lead."""
+    declared = json.loads(os.environ.get("RAY_OVERRIDE_RESOURCES") or "{}")
+    return not declared or bool(declared.get(STANDBY))
 
 
 def start(arguments: list[str]) -> None:
     """Run `roost ARGUMENTS` in the background, in place of any node here. Wait until it is up."""
-    stop()
     folder = node_folder()
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    ready, log = folder / "ready", folder / "node.log"
+    ready, log, started = folder / "ready", folder / "node.log", folder / "started"
+    fingerprint = _fingerprint()
+    if _is_running():
+        _refuse_another_token(folder)
+        # A new head's autoscaler starts every node. That must not restart Redis everywhere.
+        is_same = ready.exists() and started.exists() and started.read_text() == fingerprint
+        if is_same and "RAY_HEAD_IP" in os.environ:
+            return
+    stop()
     ready.unlink(missing_ok=True)
+    write_private(started, fingerprint)
     if log.exists():
         log.replace(folder / "node.previous.log")
     with log.open("a") as output:
@@ -99,10 +226,48 @@ def start(arguments: list[str]) -> None:
     deadline = time.monotonic() + _START_SECONDS
     while not ready.exists():
         if process.poll() is not None or time.monotonic() > deadline:
-            process.terminate()
+            # The others may be waiting for this member's Redis, to make up a majority.
+            is_needed = process.poll() is None and (folder / "sentinel").exists()
+            if not is_needed:
+                process.terminate()
             log_tail = log.read_text(errors="replace").strip()[-2000:]
-            raise SetupError(f"The node did not start. {log} ends with:\n{log_tail}")
+            outcome = "has not joined yet, and goes on trying" if is_needed else "did not start"
+            raise SetupError(f"The node {outcome}. {log} ends with:\n{log_tail}")
         time.sleep(0.1)
+
+
+def _fingerprint() -> str:
+    """A hash of the code, packages and settings with which a node would start now."""
+    given = {
+        name: value
+        for name, value in (env_file.read_env_file(node_folder()) | dict(os.environ)).items()
+        if not name.startswith(("SSH_", "XDG_", "RAY_")) or name in _FROM_THE_AUTOSCALER
+    }
+    packages = sorted(each.name for each in Path(sysconfig.get_path("purelib")).glob("*.dist-info"))
+    digest = hashlib.sha256(json.dumps([given, packages, _ray_token()], sort_keys=True).encode())
+    for package in ("actors", "inference"):
+        for file in sorted(Path(actors.__file__).parents[1].glob(f"{package}/**/*.py")):
+            digest.update(file.read_bytes())
+    return digest.hexdigest()
+
+
+def _refuse_another_token(folder: Path) -> None:
+    """With another token, a member would be shut out, and could not pass that token on."""
+    roster, old = read_roster(folder), (folder / "token").read_text()
+    if roster and len(roster.members) > 1 and _ray_token() != old:
+        if (file := Path.home() / _TOKEN_FILE).is_file():
+            write_private(file, old)  # Or else the autoscaler would copy the new one to all nodes.
+        raise SetupError(
+            f"This cluster runs with another token. Copy {folder / 'token'} from this machine to "
+            f"~/{_TOKEN_FILE} where you run `ray up`. To change the token, first run "
+            "`roost node stop` on every node."
+        )
+
+
+def promote(address: str | None) -> None:
+    """Stop the node here, and make its copy of Redis the only one."""
+    stop()
+    redis_group.promote(node_folder(), address or _own_address(None))
 
 
 def stop() -> None:
@@ -121,31 +286,28 @@ def _is_running(wait_seconds: float = 0) -> bool:
 
 
 def adopt_head_variables() -> None:
-    """Give this process the running head's environment. Call this before Ray is imported."""
-    if _is_running():
+    """Give this process the running node's environment. Call this before Ray is imported."""
+    if not _is_running():
+        raise SetupError("No node is running on this machine. Start the cluster with `ray up`.")
+    try:
         variables = json.loads((node_folder() / "variables.json").read_text())
-        if variables[HEAD_VARIABLE] == variables[ADDRESS_VARIABLE]:
-            del variables["RAY_LOG_TO_STDERR"], variables["RAY_BACKEND_LOG_LEVEL"]
-            os.environ.update(variables)
-            # Ray puts a driver's folder first on its workers' import path.
-            os.chdir(node_folder())
-            return
-    raise SetupError("No head is running on this machine. Start the cluster with `ray up`.")
+    except FileNotFoundError:
+        log = node_folder() / "node.log"
+        raise SetupError(f"This node has not found its cluster yet. {log} says why.") from None
+    if "ROOST_SECRET_KEY" not in variables or "ROOST_REDIS_URL" not in variables:
+        raise SetupError(f"Run this on the head, {variables[HEAD_VARIABLE]}.")
+    del variables["RAY_LOG_TO_STDERR"], variables["RAY_BACKEND_LOG_LEVEL"]
+    os.environ.update(variables)
+    # Ray puts a driver's folder first on its workers' import path.
+    os.chdir(node_folder())
 
 
-def _keep_node_running(folder: Path, variables: dict[str, str]) -> None:
-    while True:
-        with ProcessGroup() as group:
-            command = python_command("actors.provision.cluster.node")
-            node = group.start(command, env=variables, cwd=folder)
-            try:
-                logger.warning("Ray ended with status %s. Starting it again.", node.wait())
-            except KeyboardInterrupt:
-                node.terminate()
-                with contextlib.suppress(subprocess.TimeoutExpired):
-                    node.wait(_STOP_SECONDS / 2)
-                raise
-        time.sleep(_RESTART_SECONDS)
+def _resolve(host: str) -> str:
+    """A certificate names a node's addresses, and not every name that it goes by."""
+    try:
+        return socket.gethostbyname(host)
+    except OSError as error:
+        raise SetupError(f"Cannot reach the head, {host}: {error.strerror}.") from None
 
 
 def _own_address(head: str | None) -> str:
@@ -164,7 +326,7 @@ def _own_address(head: str | None) -> str:
 
 
 def _ray_token() -> str:
-    file = Path.home() / ".ray" / "auth_token"
+    file = Path.home() / _TOKEN_FILE
     token = os.environ.get("RAY_AUTH_TOKEN") or (file.read_text() if file.is_file() else "")
     if not token.strip():
         raise SetupError(

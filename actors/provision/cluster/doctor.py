@@ -1,5 +1,6 @@
 """`roost doctor` on a cluster's head: the checks of any app, and those of the nodes."""
 
+import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
 
@@ -8,15 +9,18 @@ import ray
 from actors.ingress.admin.health import NEARLY_FULL, check_app, check_machine
 from actors.observability.checks import Check, print_checks
 from actors.provision.cluster import rollout
+from actors.provision.cluster.redundancy import check_redundancy
 from actors.runtime import control_plane
 from actors.runtime.builds import current
-from actors.runtime.node_environment import SLOT, node_folder
+from actors.runtime.node_environment import HEAD_VARIABLE, SLOT, node_folder
 from actors.runtime.placement.nodes import agent_nodes
 from actors.storage.store import StoreUnavailable
 
 
 async def report() -> None:
     checks = [*check_machine(node_folder()), _check_slots()]
+    head, url = os.environ[HEAD_VARIABLE], os.environ["ROOST_REDIS_URL"]
+    checks += check_redundancy(node_folder(), head, url)
     if desired := control_plane.desired_state():
         with closing(current.open_store(desired.settings, desired.app_name)) as store:
             checks += await check_app(store, desired.settings)

@@ -2,16 +2,16 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock
-
 from actors.errors import RoostError, SetupError
 from actors.observability.terminal import say
 from actors.provision.cluster import rollout
+from actors.provision.cluster.deploy_lock import deploy_lock
 from actors.provision.cluster.releases import Release, ReleaseStore, make_release
 from actors.runtime import control_plane
 from actors.runtime.builds import bundles
@@ -26,7 +26,7 @@ def run(work: Coroutine[Any, Any, None], *, exclusive: bool = True) -> None:
     """Connect to Ray and run `work`. Only one piece of `exclusive` work runs at a time."""
     # A deploy must finish even if the SSH connection that started it is lost.
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    with FileLock(node_folder() / "deploy.lock") if exclusive else contextlib.nullcontext():
+    with deploy_lock(os.environ["ROOST_REDIS_URL"]) if exclusive else contextlib.nullcontext():
         control_plane.connect()
         try:
             asyncio.run(work)

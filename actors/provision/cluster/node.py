@@ -45,6 +45,7 @@ def _start_ray(launcher: Launcher, is_head: bool, slots: int) -> ray_private.Ray
         options["gcs_server_port"] = RAY_PORT
         if AUTOSCALER_FILE.is_file():
             options |= {"autoscaling_config": str(AUTOSCALER_FILE), "no_monitor": False}
+            ray_private.start_autoscaler_through("actors.provision.cluster.autoscaler")
     else:
         options["gcs_address"] = f"{os.environ[HEAD_VARIABLE]}:{RAY_PORT}"
     return ray_private.RayProcesses(None, launcher.files.script, {SLOT: slots}, config, **options)

@@ -1,18 +1,29 @@
-"""Reaches the head of the cluster that a `cluster.yaml` describes, as `ray exec` does."""
+"""Reaches the head of the cluster that a `cluster.yaml` describes, as `ray exec` does.
+
+On SSH machines the file's head may have been lost. Any machine that runs a node will then do.
+"""
 
 import contextlib
 import logging
 import os
 import secrets
 import shlex
+import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
+import yaml
 from ray.autoscaler import sdk
 
 from actors.errors import SetupError
+from actors.runtime import ray_private
 
 _BEGIN, _END = "roost-output-begins", "roost-output-ends"
+_RUNS_A_NODE = (
+    'cd "${ROOST_NODE_FOLDER:-$HOME/.roost-node}" && [ -e ready ] && ! flock -n lock true'
+)
+_CONNECT_SECONDS = 5
 
 
 def run_on_head(config: Path, command: list[str], bundle: bytes) -> int:
@@ -23,14 +34,18 @@ def run_on_head(config: Path, command: list[str], bundle: bytes) -> int:
     logging.getLogger("ray").setLevel(logging.WARNING)
     try:
         with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
+            machine = _ssh_machine(config)
             if bundle:
-                command = [*command, f"--file={_copy(config, bundle)}"]
+                command = [*command, f"--file={_copy(config, machine, bundle)}"]
             # Ray drops the output of a command that fails, so the script prints the status instead.
             # The markers separate the command's output from whatever the login shell prints.
             script = f"echo {_BEGIN}; {shlex.join(command)} 2>&1 </dev/null; echo {_END} $?"
-            raw = sdk.run_on_cluster(
-                str(config), cmd=script, with_output=True, no_config_cache=True
-            )
+            if machine:
+                raw = machine.run(script, with_output=True)
+            else:
+                raw = sdk.run_on_cluster(
+                    str(config), cmd=script, with_output=True, no_config_cache=True
+                )
         text = raw.decode(errors="replace") if isinstance(raw, bytes) else raw or ""
         output, _, status = text.partition(_BEGIN)[2].rpartition(_END)
         code = int(status.split()[0])
@@ -42,9 +57,31 @@ def run_on_head(config: Path, command: list[str], bundle: bytes) -> int:
     return code
 
 
-def _copy(config: Path, bundle: bytes) -> str:
+def _ssh_machine(file: Path) -> Any:
+    """Ray's command runner for the first of the file's SSH machines that runs a node, if any."""
+    config = yaml.safe_load(file.read_text())
+    given = config["provider"]
+    if given["type"] != "local" or "head_ip" not in given:
+        return None
+    provider = ray_private.node_provider(config)
+    for host in (given["head_ip"], *given["worker_ips"]):
+        machine = provider.get_command_runner(
+            "", host, config["auth"], config["cluster_name"], subprocess, False
+        )
+        with contextlib.suppress(Exception):
+            machine.run(f"({_RUNS_A_NODE}) 2>&1", _CONNECT_SECONDS, with_output=True)
+            return machine
+    return None
+
+
+def _copy(config: Path, machine: Any, bundle: bytes) -> str:
     target = f"roost-{secrets.token_hex(8)}.zip"
     with tempfile.NamedTemporaryFile() as file:
         Path(file.name).write_bytes(bundle)
-        sdk.rsync(str(config), source=file.name, target=target, down=False, no_config_cache=True)
+        if machine:
+            machine.run_rsync_up(file.name, target)
+        else:
+            sdk.rsync(
+                str(config), source=file.name, target=target, down=False, no_config_cache=True
+            )
     return target

@@ -26,5 +26,9 @@ def read_keys(data_dir: Path) -> list[str]:
 def add_key(data_dir: Path) -> list[str]:
     """Make a new current key, and return all keys once they are on disk."""
     keys = [new_key(), *read_keys(data_dir)]
-    write_private(data_dir / FILE_NAME, "\n".join(keys) + "\n")
+    write_keys(data_dir, keys)
     return keys
+
+
+def write_keys(data_dir: Path, keys: list[str]) -> None:
+    write_private(data_dir / FILE_NAME, "\n".join(keys) + "\n")

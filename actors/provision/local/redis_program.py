@@ -12,13 +12,15 @@ from filelock import FileLock
 
 from actors.errors import SetupError
 
-_OLDEST_MAJOR_VERSION = 7
+_OLDEST_VERSION = (7, 2)
+"""The first that can say whether a replica has a write on its disk."""
+_OLDEST = ".".join(map(str, _OLDEST_VERSION))
 
 
 def find_redis() -> Path:
     """Return the program's path, downloading it first if this machine has none that is recent."""
     on_path = shutil.which("redis-server")
-    if on_path and _major_version(on_path) >= _OLDEST_MAJOR_VERSION:
+    if on_path and _version(on_path) >= _OLDEST_VERSION:
         return Path(on_path).absolute()
 
     cache = platformdirs.user_cache_path("roost", ensure_exists=True)
@@ -34,10 +36,10 @@ def find_redis() -> Path:
     return program
 
 
-def _major_version(program: str) -> int:
+def _version(program: str) -> tuple[int, int]:
     answer = subprocess.run([program, "--version"], capture_output=True, text=True).stdout
-    version = re.search(r"\bv=(\d+)\.", answer)
-    return int(version[1]) if version else 0
+    version = re.search(r"\bv=(\d+)\.(\d+)", answer)
+    return (int(version[1]), int(version[2])) if version else (0, 0)
 
 
 async def _install(prefix: Path) -> None:
@@ -46,7 +48,7 @@ async def _install(prefix: Path) -> None:
     try:
         packages = await rattler.solve(
             ["conda-forge"],
-            [f"redis-server>={_OLDEST_MAJOR_VERSION}"],
+            [f"redis-server>={_OLDEST}"],
             virtual_packages=rattler.VirtualPackage.detect(),
         )
         await rattler.install(packages, prefix, show_progress=False)
@@ -54,5 +56,5 @@ async def _install(prefix: Path) -> None:
         cause = str(error).partition("\n")[0]
         raise SetupError(
             f"Could not download Redis from conda-forge ({cause}). Check the network, or put "
-            f"redis-server {_OLDEST_MAJOR_VERSION}.0 or newer on PATH, or set ROOST_REDIS_URL."
+            f"redis-server {_OLDEST} or newer on PATH, or set ROOST_REDIS_URL."
         ) from error

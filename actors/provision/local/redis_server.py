@@ -29,8 +29,8 @@ from actors.provision.processes import ProcessGroup
 logger = logging.getLogger(__name__)
 
 _CONFIG = """
-{network}
-unixsocket "{socket}"
+port 0
+unixsocket {socket}
 unixsocketperm 600
 requirepass {password}
 appendonly yes
@@ -41,6 +41,7 @@ repl-diskless-sync yes
 repl-diskless-sync-delay 0
 maxmemory-policy noeviction
 loglevel warning
+{more}
 """
 _LOCK_WAIT_SECONDS = 20
 _COMPACTION_CHECK_SECONDS = 1
@@ -53,15 +54,15 @@ _FULL_DISK_BYTES = 1024 * 1024
 class RedisServer:
     """Runs Redis on a Unix socket, and starts it again at the same address if it dies.
 
-    On a cluster, it also listens on the TCP `address`.
+    `settings` are more lines for its configuration file.
     """
 
     def __init__(
         self,
         folder: Path,
         group: ProcessGroup,
-        address: tuple[str, int] | None = None,
         password: str | None = None,
+        settings: str = "",
     ) -> None:
         self._folder = folder
         self._log = folder / "redis.log"
@@ -72,10 +73,7 @@ class RedisServer:
         self._starting = threading.Lock()
         self._supervisor = threading.Thread(target=self._supervise, name="redis", daemon=True)
         self.url = f"unix://:{self._password}@{quote(str(self._socket))}"
-        self._network = "port 0"
-        if address:
-            self._network = f"bind {address[0]}\nport {address[1]}\nmaxclients 60000"
-            self.url = f"redis://:{self._password}@{address[0]}:{address[1]}"
+        self._settings = settings
 
     @property
     def pid(self) -> int:
@@ -148,7 +146,6 @@ class RedisServer:
 
     def _try_to_start(self, *, repair: bool) -> bool:
         """With `repair`, it is started only if there was a torn write to remove."""
-        socket = "".join(f"\\x{byte:02x}" for byte in os.fsencode(self._socket))
         with (self._folder / "lock").open("w") as lock:
             if not try_lock(lock, _LOCK_WAIT_SECONDS):
                 raise SetupError(f"Another Redis is still using {self._folder}.")
@@ -169,7 +166,8 @@ class RedisServer:
                 )
         assert self._process.stdin
         with self._process.stdin as config:
-            text = _CONFIG.format(network=self._network, socket=socket, password=self._password)
+            socket = quoted(self._socket)
+            text = _CONFIG.format(socket=socket, password=self._password, more=self._settings)
             config.write(text.encode())
         with redis.Redis.from_url(self.url) as client:
             while not (self._stopping.is_set() or answers(client)):
@@ -203,6 +201,11 @@ class RedisServer:
         # Root may use the blocks that a file system reserves.
         blocks = disk.f_bavail if os.geteuid() else disk.f_bfree
         return disk.f_blocks > 0 and blocks * disk.f_frsize < _FULL_DISK_BYTES
+
+
+def quoted(path: Path) -> str:
+    """The path as a value in a configuration file."""
+    return '"' + "".join(f"\\x{byte:02x}" for byte in os.fsencode(path)) + '"'
 
 
 def answers(client: redis.Redis) -> bool:

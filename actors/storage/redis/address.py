@@ -1,5 +1,6 @@
 """Parses `redis_url`, and connects to the servers that it stands for."""
 
+import os
 import ssl
 from typing import Any, Literal, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -113,7 +114,8 @@ class RedisAddress:
         self.username = given.pop("username", name) or None
         self.password = given.pop("password", password) or None
         self.db = int(given.pop("db", path.strip("/") or 0))
-        self._tls = {name: given.pop(name) for name in _TLS_OPTIONS if name in given}
+        files = {name: given.pop(name) for name in _TLS_OPTIONS if name in given}
+        self._tls = {name: os.path.expanduser(path) for name, path in files.items()}  # noqa: PTH111
         self.sentinel_login = {"db": 0} | {
             name.removeprefix("sentinel_"): given.pop(name, None) for name in _SENTINEL_OPTIONS
         }

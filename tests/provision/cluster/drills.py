@@ -30,6 +30,7 @@ from tests.provision.cluster.kit import (
     page,
     until_serving,
 )
+from tests.provision.cluster.losses import new_head, waits
 from tests.provision.cluster.machines import (
     OUTSIDE_REDIS,
     REPO,
@@ -214,7 +215,10 @@ async def support():
 
 DRILLS = {
     drill.__name__: drill
-    for drill in (short, changes, faults, history, support, growth, ingresses, gpu, capture)
+    for drill in (
+        *(short, changes, faults, history, support, growth, ingresses, gpu, capture),
+        *(waits, new_head),
+    )
 }
 
 

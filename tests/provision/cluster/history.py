@@ -1,4 +1,7 @@
-"""The fault suite of `tests/faults` on a head and three workers, with clients at each worker."""
+"""The fault suite of `tests/faults` on four machines, three of which keep Redis.
+
+The first runs no agents, and is the head at the start. The clients are at the other three.
+"""
 
 import asyncio
 import contextlib
@@ -7,45 +10,58 @@ import signal
 import time
 from collections import defaultdict
 
+import psutil
+
 from actors.errors import RoostError
 from tests.faults.long_run import long_run
 from tests.faults.rig import APP
 from tests.faults.workload import Workload
 from tests.provision.cluster.kit import PATIENCE, machines, until_serving
-from tests.provision.cluster.machines import OUTSIDE_REDIS, REDIS_ADDRESS, Project, start_redis
+from tests.provision.cluster.machines import TOKEN, Project
+from tests.provision.cluster.members import Members
 
 FAULTS = (
-    *("kill_actor", "kill_ingress", "kill_redis", "deploy", "deploy_settings"),
+    *("kill_actor", "kill_ingress", "deploy", "deploy_settings"),
     *("kill_node", "power_off_node", "pause_node", "freeze_node", "unplug_node"),
-    *("cut_node_from_redis", "split_workers", "unplug_head", "lose_head"),
+    *("cut_node_from_redis", "split_workers"),
+    *("kill_redis", "freeze_primary", "thaw_primary_in_failover", "unplug_primary"),
+    *("lose_primary", "wipe_primary", "kill_replica", "lose_replica"),
+    *("unplug_head", "freeze_head", "lose_head", "restart_members"),
 )
 _PAUSE_SECONDS = (1, 3, 6)
+_FAILOVER_SECONDS = (2, 4)
+"""The Sentinels begin a failover after the first, and have ended it by the second."""
 
 
 class Nemesis:
     """A fault to a node is to one that has an agent. The cluster is whole before the next."""
 
     def __init__(self, placement, seed):
-        self._redis = start_redis()
-        self._head, *self._workers = machines(4, **OUTSIDE_REDIS)
+        self._machines = machines(4)
+        self._first, *self._workers = self._machines
+        self._members = Members(self._machines, TOKEN)
         url, *others = (each.url for each in self._workers)
         self.workload = Workload(url, seed, other_urls=others)
         self.waits = defaultdict(list)
         self._dice = random.Random(seed)
-        self._project = Project(APP, self._head, [])
+        self._project = Project(APP, self._first, [])
         self._append("roost.toml", f'placement = "{placement}"')
 
     async def start(self):
-        await self._start(self._head)
+        await self._start(self._first)
         await asyncio.gather(*map(self._start, self._workers))
+        await self._members.until_whole()
         await self._deploy()
 
     async def inflict(self, fault):
         self._agent, self._node = await self._find_agent()
+        await self._members.until_whole()
+        self._head, self._primary = self._members.head, self._members.primary
         self._fault, self._began = fault, time.monotonic()
         await getattr(self, fault)()
-        await until_serving(*self._workers)
         await self._recovered()
+        await self._members.until_whole()
+        await until_serving(*self._workers)
 
     async def kill_actor(self):
         pid = await self.workload.ask(self._agent, "pid")
@@ -58,9 +74,40 @@ class Nemesis:
         await self._recovered()
 
     async def kill_redis(self):
-        self._redis.kill()
-        self._redis.wait()
-        self._redis = start_redis()
+        _signal(self._primary.redis_servers(), signal.SIGKILL)
+
+    async def freeze_primary(self):
+        _signal(servers := self._primary.redis_servers(), signal.SIGSTOP)
+        await self._recovered()
+        _signal(servers, signal.SIGCONT)
+
+    async def thaw_primary_in_failover(self):
+        _signal(servers := self._primary.redis_servers(), signal.SIGSTOP)
+        await asyncio.sleep(self._dice.uniform(*_FAILOVER_SECONDS))
+        _signal(servers, signal.SIGCONT)
+
+    async def unplug_primary(self):
+        await self._unplug(self._primary)
+
+    async def lose_primary(self):
+        await self._lose(self._primary)
+
+    async def wipe_primary(self):
+        """It is back with an empty disk at once, perhaps before it has been missed."""
+        self._primary.kill()
+        await self._replace(self._primary)
+
+    async def kill_replica(self):
+        _signal(self._dice.choice(self._members.replicas).redis_servers(), signal.SIGKILL)
+
+    async def lose_replica(self):
+        await self._lose(self._dice.choice(self._members.replicas))
+
+    async def restart_members(self):
+        members = [self._primary, *self._members.replicas]
+        for each in members:
+            each.crash()
+        await asyncio.gather(*map(self._start, members))
 
     async def deploy(self):
         self._append("app.py", "# changed")
@@ -76,9 +123,7 @@ class Nemesis:
         await self._replace(self._node)
 
     async def power_off_node(self):
-        self._node.power_off()
-        await self._recovered()
-        await self._replace(self._node)
+        await self._lose(self._node)
 
     async def pause_node(self):
         self._node.signal(signal.SIGSTOP)
@@ -87,18 +132,16 @@ class Nemesis:
 
     async def freeze_node(self):
         """It thaws only once its agents run elsewhere."""
-        self._node.signal(signal.SIGSTOP)
-        await self._recovered()
-        self._node.signal(signal.SIGCONT)
+        await self._freeze(self._node)
 
     async def unplug_node(self):
-        self._node.unplug()
-        await self._recovered()
-        self._node.plug_in()
+        await self._unplug(self._node)
 
     async def cut_node_from_redis(self):
         """Its clients and the other nodes still reach it."""
-        with self._node.unable_to_reach(REDIS_ADDRESS):
+        others = [each for each in self._workers if each is not self._primary]
+        node = self._node if self._node in others else self._dice.choice(others)
+        with node.unable_to_reach(self._primary.address):
             await asyncio.sleep(12)
 
     async def split_workers(self):
@@ -111,14 +154,26 @@ class Nemesis:
         await self._pause()
         self._head.plug_in()
 
+    async def freeze_head(self):
+        await self._freeze(self._head)
+
     async def lose_head(self):
-        """A new machine takes its place, and each worker ends its old life to join it."""
-        old = [each for worker in self._workers for each in worker.ingresses()]
-        self._head.power_off()
-        await self._replace(self._head)
-        while any(each.is_running() for each in old):
-            assert time.monotonic() < self._began + PATIENCE
-            await asyncio.sleep(0.2)
+        await self._lose(self._head)
+
+    async def _freeze(self, machine):
+        machine.signal(signal.SIGSTOP)
+        await self._recovered()
+        machine.signal(signal.SIGCONT)
+
+    async def _unplug(self, machine):
+        machine.unplug()
+        await self._recovered()
+        machine.plug_in()
+
+    async def _lose(self, machine):
+        machine.power_off()
+        await self._recovered()
+        await self._replace(machine)
 
     async def _find_agent(self):
         """A node that Ray has given up for dead may be starting again, so this may take tries."""
@@ -144,21 +199,32 @@ class Nemesis:
             print(line, file=file)
 
     async def _deploy(self):
-        await asyncio.to_thread(self._project.run, "roost", "deploy", "--via", self._head.via)
+        via = self._dice.choice(self._machines).via
+        await asyncio.to_thread(self._project.run, "roost", "deploy", "--via", via)
 
     async def _replace(self, machine):
         await asyncio.to_thread(machine.boot)
         await self._start(machine)
 
     async def _start(self, machine):
-        if machine is self._head:
+        """Each is started as it was at first, whichever is the head by now."""
+        if machine is self._first:
             await asyncio.to_thread(machine.start_node, "--head", CPU=0, roost_slot=0)
-        else:
-            await asyncio.to_thread(machine.start_node, f"--join={self._head.address}", CPU=1)
+            return
+        is_standby = machine is not self._workers[-1]
+        role = f"--join={self._first.address}"
+        await asyncio.to_thread(machine.start_node, role, CPU=1, roost_standby=int(is_standby))
+
+
+def _signal(processes, number):
+    assert processes
+    for each in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.send_signal(number)
 
 
 async def history(placement="own", seed="1", *faults):
-    """Checked histories while nodes, links and the head fail: [PLACEMENT [SEED [FAULT...]]]."""
+    """Checked histories while any part of a cluster fails: [PLACEMENT [SEED [FAULT...]]]."""
     nemesis = Nemesis(placement, int(seed))
     await nemesis.start()
     faults = faults or random.Random(int(seed)).sample(FAULTS, len(FAULTS))

@@ -25,6 +25,7 @@ from tests.support.waiting import wait_until
 HOME = Path("/tmp/home")
 SHARED = Path("/run/machines")
 PORT = 8787
+TOKEN = "a token"
 REDIS_ADDRESS = "10.77.0.253"
 OUTSIDE_REDIS = {"ROOST_REDIS_URL": f"redis://{REDIS_ADDRESS}", "ROOST_SECRET_KEY": "k" * 32}
 
@@ -143,7 +144,7 @@ class Machine:
 
     def start_node(self, role, **resources):
         """Without `ray up`, which is slower."""
-        variables = {"RAY_AUTH_TOKEN": "a token", "RAY_OVERRIDE_RESOURCES": json.dumps(resources)}
+        variables = {"RAY_AUTH_TOKEN": TOKEN, "RAY_OVERRIDE_RESOURCES": json.dumps(resources)}
         self.run("roost", "node", "start", role, f"--address={self.address}", **variables)
 
     def run(self, *command, **variables):
@@ -163,6 +164,38 @@ class Machine:
             with contextlib.suppress(psutil.NoSuchProcess):
                 found += [process] * ("ServeReplica:ingress-" in " ".join(process.cmdline()))
         return found
+
+    def redis_servers(self):
+        """Roost's own, without the Sentinel."""
+        found = []
+        for process in self.processes():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                is_redis = process.name() == "redis-server"
+                found += [process] * (is_redis and "sentinel" not in " ".join(process.cmdline()))
+        return found
+
+    def read(self, name):
+        """A file of its node's folder, or nothing."""
+        with contextlib.suppress(OSError):
+            return Path(f"/proc/{self.first.pid}/root{HOME}/.roost-node/{name}").read_text()
+        return ""
+
+    @property
+    def head(self):
+        """The address of the head that it follows."""
+        return json.loads(self.read("variables.json") or "{}").get("ROOST_NODE_HEAD")
+
+    @property
+    def is_ready(self):
+        return Path(f"/proc/{self.first.pid}/root{HOME}/.roost-node/ready").exists()
+
+    def crash(self):
+        """Kill all of its node at once. The disk stays, as after a power cut."""
+        sshd = self.first.children()[0]
+        for each in set(self.processes()) - {self.first, sshd}:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+        self.run("rm", "-f", f"{HOME}/.roost-node/ready")
 
     def unplug(self):
         shell(f"ip link set {self._link} nomaster")
@@ -194,7 +227,7 @@ class Machine:
 
     def logs(self):
         files = f"{HOME}/.roost-node/node.log /tmp/ray/session_latest/logs/monitor.*"
-        return self.run("sh", "-c", f"tail -n 40 {files} 2>&1 || true")
+        return self.run("sh", "-c", f"tail -n 70 {files} 2>&1 || true")
 
 
 class Project:

@@ -1,0 +1,99 @@
+"""A member's Redis server. One that may lack an acknowledged write never becomes the primary.
+
+Each time it starts, it listens only on its Unix socket, so no Sentinel can promote it and no
+replica can copy it. It opens its port in one of two cases:
+
+- It has copied the present primary, and has that copy on its disk.
+- A majority of the Sentinels still name it as the primary, and its disk has the data.
+
+The first also holds back a replica that has only restarted. Redis forgets at a restart how far a
+replica had come, so Sentinel could not tell it from one that is behind.
+"""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import redis
+
+from actors.provision.cluster.redis_access import ANSWER_SECONDS, REDIS_PORT, RedisAccess
+from actors.provision.files import write_private
+from actors.provision.local.redis_server import RedisServer
+from actors.provision.processes import ProcessGroup
+
+logger = logging.getLogger(__name__)
+
+# Replicas, Sentinels and the app sign in as a user whom only this cluster's servers know. So none
+# of them can mistake a new, empty cluster at an old address for its own.
+_SETTINGS = """
+user {name} on >{password} ~* &* +@all
+maxclients 60000
+masteruser {name}
+masterauth {password}
+replica-announce-ip {address}
+replica-announce-port {port}
+repl-backlog-size 64mb
+repl-ping-replica-period 1
+repl-timeout 5
+client-output-buffer-limit replica 1gb 0 0
+"""
+# It is among Redis's files, so that it is lost when they are.
+_MARKER = "appendonlydir/cluster"
+
+
+def data_owner(folder: Path) -> str | None:
+    """The name of the cluster of whose data this folder has a whole copy."""
+    return (folder / _MARKER).read_text() if (folder / _MARKER).exists() else None
+
+
+def mark_as_whole(folder: Path, name: str) -> None:
+    (folder / _MARKER).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    write_private(folder / _MARKER, name)
+
+
+class RedisMember:
+    def __init__(self, folder: Path, name: str, address: str, access: RedisAccess) -> None:
+        self._folder, self._name, self._address = folder, name, address
+        settings = access.server_settings(address) + _SETTINGS.format(
+            name=name, password=access.password, address=address, port=REDIS_PORT
+        )
+        with ExitStack() as parts:
+            group = parts.enter_context(ProcessGroup())
+            server = parts.enter_context(RedisServer(folder, group, access.password, settings))
+            self._parts = parts.pop_all()
+        self._url = server.url
+
+    def stop(self) -> None:
+        self._parts.close()
+
+    def follow(self, primary: str, *, is_agreed: bool) -> None:
+        """Take a step towards opening the port. Once it is open, the Sentinels are in charge."""
+        # One connection, so that what is read and what is done concern one life of the server.
+        with redis.Redis.from_url(
+            self._url, socket_timeout=ANSWER_SECONDS, single_connection_client=True
+        ) as server:
+            state: Any = server.info("replication", "persistence")
+            if state["loading"] or server.config_get("tls-port") != {"tls-port": "0"}:
+                return
+            if primary == self._address:
+                if is_agreed and data_owner(self._folder) == self._name:
+                    server.replicaof("NO", "ONE")
+                    self._open(server, "the primary")
+            elif state.get("master_host") != primary:
+                server.replicaof(primary, REDIS_PORT)
+            elif _has_copy_on_disk(state):
+                mark_as_whole(self._folder, self._name)
+                self._open(server, f"a replica of {primary}")
+
+    def _open(self, server: redis.Redis, role: str) -> None:
+        server.config_set("tls-port", REDIS_PORT)
+        logger.warning("Redis here is %s.", role)
+
+
+def _has_copy_on_disk(state: dict[str, Any]) -> bool:
+    # It may have acknowledged writes just before its primary was lost, and must then stand for it.
+    has_copied = state.get("master_link_down_since_seconds") != -1
+    is_busy = ("master_sync_in_progress", "aof_rewrite_in_progress", "aof_rewrite_scheduled")
+    is_written = state["aof_enabled"] and state["aof_last_bgrewrite_status"] == "ok"
+    return bool(has_copied and is_written and not any(state[each] for each in is_busy))

@@ -1,0 +1,112 @@
+"""Real nodes, with their Redis servers, Sentinels and election, but with no Ray."""
+
+import contextlib
+import json
+import socket
+import sys
+
+import pytest
+import redis
+
+from actors.provision.cluster.redis_access import REDIS_PORT, SENTINEL_PORT
+from actors.provision.cluster.redis_group import promote
+from actors.provision.local import key_file
+from actors.provision.local.redis_server import RedisServer
+from actors.provision.processes import ProcessGroup
+from tests.provision.cluster.without_ray import nodes, until_whole
+from tests.support.waiting import wait_until
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8"),
+]
+
+
+def test_an_old_head_grows_to_three_and_is_then_lost_with_its_disk(tmp_path):
+    with nodes(tmp_path, 3) as (first, second, third):
+        with ProcessGroup() as group, RedisServer(first.folder / "redis", group) as old:
+            redis.Redis.from_url(old.url).set("kept", "since 0.1")
+        (secret_key,) = key_file.add_key(first.folder)
+        launch = json.dumps({"provider": {"worker_ips": []}})
+        (first.home / "ray_bootstrap_config.yaml").write_text(launch)
+
+        first.start()
+        second.start(first)
+        third.start(first)
+        assert until_whole(first, second, third) == (first, first)
+        for port in (REDIS_PORT, SENTINEL_PORT):
+            with socket.create_connection((third.address, port)) as plain:
+                plain.sendall(b"PING\r\n")
+                with contextlib.suppress(ConnectionError):
+                    assert not plain.recv(100).startswith((b"+", b"-"))
+        stored = b"".join(each.read_bytes() for each in first.folder.glob("redis/*/*"))
+        assert b"since 0.1" in stored and secret_key.encode() not in stored
+        wait_until(
+            lambda: len(first.redis("SENTINEL", "REPLICAS", first.name, port=SENTINEL_PORT)) == 2
+        )
+
+        # It returns at once, as a head and with nothing, before the Sentinels have replaced it.
+        first.lose_disk()
+        first.start()
+        primary, head = until_whole(first, second, third)
+
+        assert primary is not first
+        for each in (first, second, third):
+            assert each.redis("GET", "kept") == b"since 0.1"
+            assert each.variables["ROOST_SECRET_KEY"] == secret_key
+        assert (head.home / "ray_bootstrap_config.yaml").read_text() == launch
+
+        primary.redis("SET", "kept", "through a restart")
+        for each in (first, second, third):
+            each.kill()
+        first.start()
+        second.start(first)
+        third.start(first)
+        until_whole(first, second, third)
+        assert [each.redis("GET", "kept") for each in (first, second, third)] == [
+            b"through a restart"
+        ] * 3
+
+
+def test_a_spare_replaces_a_lost_member_and_a_last_one_can_go_on_alone(tmp_path):
+    with nodes(tmp_path, 4) as (first, second, third, spare):
+        first.start(LOST_SECONDS="4")
+        second.start(first)
+        third.start(first)
+        until_whole(first, second, third)
+        spare.start(first)
+        first.redis("SET", "kept", "yes")
+
+        third.kill()
+        until_whole(first, second, spare)
+        assert spare.redis("GET", "kept") == b"yes"
+        third.start(first)
+        wait_until(lambda: not (third.folder / "redis").exists())
+        for each in (first, second, spare):
+            wait_until(lambda each=each: each.other_sentinels == 2)
+
+        for each in (first, second, third, spare):
+            each.kill()
+        second.start(first)
+        spare.start(first)
+        wait_until(lambda: f"primary, on {first.address}, does not answer" in second.log[-100:])
+        assert (second.role, spare.role) == (None, None)
+
+        second.kill()
+        promote(second.folder, second.address)
+        second.start()
+        third.start(second)
+        assert until_whole(second, third, spare)[0] is second
+        assert third.redis("GET", "kept") == b"yes"
+
+
+def test_a_machine_with_data_of_its_own_does_not_join_another_cluster(tmp_path):
+    with nodes(tmp_path, 2) as (head, other):
+        head.start()
+        with ProcessGroup() as group, RedisServer(other.folder / "redis", group) as own:
+            redis.Redis.from_url(own.url).set("kept", "mine")
+
+        other.start(head)
+
+        wait_until(lambda: other.has_ended)
+        assert "holds data that is not from the cluster" in other.log
