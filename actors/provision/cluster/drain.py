@@ -13,9 +13,10 @@ from pathlib import Path
 import ray
 import yaml
 
+from actors.provision.cluster.roster import read_roster
 from actors.runtime import control_plane, ray_private
 from actors.runtime.control_plane import DrainPlan, NodeReport
-from actors.runtime.node_environment import SLOT
+from actors.runtime.node_environment import SLOT, node_folder
 from actors.runtime.placement.nodes import Node, reserved_by_node
 from actors.runtime.placement.placer import node_of_shared_host
 
@@ -110,10 +111,11 @@ def update_plan(drainer: Drainer, reports: list[tuple[Node, NodeReport]], cores:
 
 def _usages(reports: list[tuple[Node, NodeReport]]) -> Iterable[Usage]:
     kinds, reserved = ray_private.node_types(), reserved_by_node([node for node, _ in reports])
+    members = roster.members if (roster := read_roster(node_folder())) else ()
     for node, report in reports:
         used = reserved[node.id]
         # A model, or an agent with `resources`, may have no other node to go to.
-        stays = node.head or any(name != SLOT for name in used)
+        stays = node.head or node.address in members or any(name != SLOT for name in used)
         yield Usage(
             node.id,
             node.cores,

@@ -73,6 +73,8 @@ class Election:
         self._beats: dict[str, tuple[bytes | None, float]] = {}
         """Each node's count, and when it was first seen."""
         self._watching_since: float | None = None
+        self._read_at = 0.0
+        """Silence is measured up to here, so that a stall of this node blames no other."""
         self.term: Term | None = None
 
     def watch(self, client: redis.Redis, *, beat: bool) -> None:
@@ -88,8 +90,9 @@ class Election:
         for node, count in ((node.decode(), count) for node, count in counts.items()):
             is_same = node in before and before[node][0] == count
             self._beats[node] = before[node] if is_same else (count, now)
-        if self._watching_since is None:
+        if self._watching_since is None or now - self._read_at > SILENT_SECONDS:
             self._watching_since = now
+        self._read_at = now
 
     def interrupt(self) -> None:
         """Redis could not be used, so the others' silence until now says little about them."""
@@ -126,7 +129,7 @@ class Election:
         return self.term == new
 
     def _watched(self) -> float:
-        return 0 if self._watching_since is None else self._clock() - self._watching_since
+        return 0 if self._watching_since is None else self._read_at - self._watching_since
 
     def _silence(self, node: str) -> float:
-        return self._clock() - self._beats[node][1] if node in self._beats else self._watched()
+        return self._read_at - self._beats[node][1] if node in self._beats else self._watched()

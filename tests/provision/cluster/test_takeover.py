@@ -52,6 +52,7 @@ def test_the_lease_outlasts_a_failover_of_redis_but_not_its_holder(client, monke
 
     assert head.take(client)
     assert not after(30, head, rival, late)
+    assert not after(20) and not after(1, rival) and not after(1, head, rival, late)
     rival.interrupt()
     assert not after(20) and not after(2, rival) and not after(1, head, rival, late)
     assert not after(3, rival, late) and after(1, rival, late)
