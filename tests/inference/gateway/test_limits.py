@@ -2,12 +2,15 @@
 
 import asyncio
 import socket
+from functools import partial
 
 import openai
 import pytest
 
+from actors.errors import RoostError
+from actors.features.ai.client import AI
 from inference.gateway import limits
-from tests.support.gateway import HELLO
+from tests.support.gateway import HELLO, INTERNAL_KEY
 from tests.support.provider import HANG, chunk, failure, hang, says, stream
 from tests.support.waiting import eventually
 
@@ -68,6 +71,28 @@ async def test_a_key_cannot_use_up_the_limit_of_the_apps_user(serve_gateway, pro
     await running.chat(client=running.client(await running.new_key("partner")), user="ada")
 
     assert await running.chat(client=running.client(user="ada")) == "Hi there"
+
+
+async def test_an_agents_limit_covers_those_that_work_for_it(serve_gateway, provider):
+    rule = {"per": "agent", "match": "lead/*", "requests_per_minute": 1}
+    running = await serve_gateway({"default": provider.model()}, limits=[rule])
+
+    def working_for(*payers):
+        ai = AI(
+            f"{running.url}/v1",
+            INTERNAL_KEY,
+            agent=f"helper/{len(provider.seen)}",
+            user=None,
+            before_call=partial(asyncio.sleep, 0),
+            http=running.http,
+        )
+        ai.payers = payers
+        return ai.chat("Hi")
+
+    await working_for("helper/above", "lead/a,b")
+    await working_for("lead/a")
+    with pytest.raises(RoostError, match="agent 'lead/a,b'"):
+        await working_for("lead/a,b")
 
 
 async def test_a_model_at_its_limit_falls_back(serve_gateway, provider, backup):

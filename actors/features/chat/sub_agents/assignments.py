@@ -59,7 +59,24 @@ class Assignments(Feature[ChatHooks[Any]]):
             self._adopt(Assignment.model_validate_json(stored))
 
     @callable_as(delegation.ASSIGN)
-    def take(self, assignment: Assignment) -> None:
+    async def take(self, assignment: Assignment) -> None:
+        """A send is not tried again, so the owner has to be told if a hook refuses the message."""
+        chat = self._chat
+        try:
+            self._begin(assignment)
+            await chat.turn.commit_partway()
+        except StoreUnavailable:
+            raise
+        except Exception as error:
+            chat.turn.roll_back()
+            text = chat.instance.report(error, "a sub-agent's assignment").message
+            self._send(Report(id=assignment.id, ending=Ending(status="error", text=text)))
+
+    @callable_as("_is_ready")
+    def is_ready(self) -> None:
+        """A call fails if the agent cannot start, where a send would wait for better code."""
+
+    def _begin(self, assignment: Assignment) -> None:
         terms, id = assignment.model_copy(update={"prompt": ""}), assignment.id
         origin = Origin(terms.user, caused_by=terms.caused_by, trace=terms.trace)
         request = ChatRequest("answer", origin, prompt_id=id)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -17,12 +18,20 @@ from actors.agent.feature import Feature, instance_of
 from actors.agent.jobs.api import FEATURE_PREFIX
 from actors.agent.jobs.timing import Retry
 from actors.agent.messaging.references import Reference
-from actors.errors import LimitExceeded, NotFound, SetupError
+from actors.errors import (
+    LimitExceeded,
+    NotFound,
+    OutcomeUnknown,
+    RoostError,
+    SetupError,
+    Unavailable,
+)
 from actors.features import delegation
 from actors.features.ai.feature import Models
 from actors.features.chat.clients import wire
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.feature import Chat, ChatHooks
+from actors.features.chat.recorder import Recorder
 from actors.features.chat.store.pending_calls import PendingCall
 from actors.features.chat.store.request_queue import ChatRequest
 from actors.features.chat.sub_agents.assignments import Assignments
@@ -130,6 +139,20 @@ class SubAgents(Feature[ChatHooks[Any]]):
         old = (each for each in runs[: 1 - _MOST_KEPT] if each.reply_id != run.reply_id)
         self._forget([each for each in old if each.has_ended], [*runs, run])
         return run
+
+    async def check_started(self, run: Run, recorder: Recorder) -> None:
+        """End a new run whose child cannot start. Call this outside a turn."""
+        async with recorder.turn():
+            child = self._child(run)
+        try:
+            # A child that is only slow or far away still gets its assignment.
+            with suppress(Unavailable, OutcomeUnknown):
+                if child:
+                    await child._is_ready()
+        except RoostError as error:
+            async with recorder.turn():
+                if (now := self.runs.get(run.id)) and not now.has_ended:
+                    self._stop(now, Ending(status="error", text=str(error)))
 
     # Jobs and sends store the names in `callable_as`, so they must not change.
 

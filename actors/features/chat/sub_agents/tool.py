@@ -41,12 +41,14 @@ def as_tool(
         id = SUB_AGENT_MARK + key[:16]
         async with recorder.turn():
             run = feature.runs.get(id)
-            may_go_on = not (fresh or background)
-            if not (run or instance or standing.is_in_use(recorder.chat, kind, key, may_go_on)):
+            is_new, keeps_history = run is None, not (fresh or background)
+            if not (run or instance or standing.is_in_use(recorder.chat, kind, key, keeps_history)):
                 child = id if fresh else f"{SUB_AGENT_MARK}kept"
                 run = feature.start(cls, id, child, request, context.call_id, background)
         if run is None:
             return await standing.ask(recorder, cls, instance, request, key)
+        if is_new:
+            await feature.check_started(run, recorder)
         return _STARTED if run.in_background else await _answer_of(recorder, feature, id)
 
     kind = definition_of(cls).kind

@@ -2,7 +2,7 @@
 
 import json
 
-from actors import App, Approval, ChatAgent, Owner, Role, SubAgents, User, tool
+from actors import App, Approval, ChatAgent, Owner, Role, SubAgents, User, UserError, tool
 from actors.protocol.ui_messages import fold
 from actors.testing import Call
 from tests.features.chat.shop.app import EFFECTS
@@ -52,14 +52,29 @@ class Lead(ChatAgent):
         self.destroy()
 
 
+class Broken(ChatAgent):
+    def on_start(self):
+        raise UserError("It cannot start.")
+
+
+class Picky(ChatAgent):
+    def on_message_stored(self, message):
+        raise UserError("It takes no messages.")
+
+
 class Boss(ChatAgent):
     features = (SubAgents(max_running=2, max_depth=2, timeout=60),)
 
     def tools(self):
-        return [Boss.as_tool()]
+        return [
+            Boss.as_tool(),
+            Broken.as_tool(),
+            Picky.as_tool(),
+            Researcher.as_tool(approval=True),
+        ]
 
 
-app = App([Lead, Boss])
+app = App([Lead, Boss], children=[Broken, Picky])
 
 
 def ask(request, tool="ask_researcher"):

@@ -117,6 +117,19 @@ async def test_an_approval_comes_up_two_levels_and_keeps_its_rule(app, roost, ch
     assert EFFECTS == ["refund"]
 
 
+async def test_its_calls_count_against_every_agent_above_it(roost, chat, page):
+    payers = []
+
+    async def note(request):
+        payers.append(request.headers.get("X-Roost-Payers"))
+
+    roost.model.http.event_hooks["request"].append(note)
+    play(roost, {"Go.": [ask("a")], "a": [ask("b", "ask_clerk")], "b": ["B"]})
+    await chat.send("Go.")
+    researcher = f"researcher/%40sub/lead/ada/{page.runs[0]['runId']}"
+    assert payers == [None, "lead/ada", f"{researcher},lead/ada", "lead/ada", None]
+
+
 async def test_the_user_and_their_client_serve_a_sub_agent(roost, open_chat):
     play(roost, {"Go.": [ask("a")], "a": [[Call("search"), Call("locate")]]})
     chat = await open_chat(Lead, "ada", user=ADA)
@@ -205,6 +218,22 @@ async def test_depth_and_number_are_bounded(roost, open_chat):
     calls = calls_in(await (await open_chat(Boss)).send("Go."))
     assert "2 sub-agents are at work" in calls[2]["errorText"]
     assert len({request.agent for request in roost.model.requests}) == 1 + 2 + 4
+
+
+@pytest.mark.parametrize(("kind", "why"), [("broken", "cannot start"), ("picky", "no messages")])
+async def test_one_that_cannot_begin_fails_its_call_at_once(roost, open_chat, kind, why):
+    play(roost, {"Go.": [ask("a", f"ask_{kind}")]})
+    assert why in calls_in(await (await open_chat(Boss)).send("Go."))[0]["errorText"]
+
+
+async def test_a_call_that_was_approved_is_not_asked_about_again(roost, open_chat):
+    play(roost, {"Go.": [ask("a")], "a": [BUY]})
+    await (chat := await open_chat(Boss)).send("Go.")
+    for name in ("ask_researcher", "buy"):
+        (asked,) = chat.approvals
+        assert asked.name == name
+        reply = await chat.approve(asked.id)
+    assert texts([reply]) == ["Bought."]
 
 
 async def test_one_that_works_too_long_is_stopped(roost, open_chat):
