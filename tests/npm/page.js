@@ -1,6 +1,6 @@
 // A page around Cloudflare's unmodified hooks. tests/support/browser.py drives it through `window.tab`.
 import { useAgentChat } from "@cloudflare/ai-chat/react";
-import { useAgent } from "agents/react";
+import { useAgent, useAgentToolEvents } from "agents/react";
 import { createElement, Suspense, useLayoutEffect, useState } from "react";
 import { createRoot } from "react-dom/client";
 
@@ -59,6 +59,8 @@ function Page() {
     ...options.agent,
     query,
   });
+  const { runsByToolCallId: runs } = useAgentToolEvents({ agent });
+  useLayoutEffect(() => void Object.assign(tab, { runs }));
   return createElement(Suspense, null, createElement(options.chat ? Chat : State, { agent }));
 }
 

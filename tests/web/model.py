@@ -27,6 +27,8 @@ CALLS = {
     "Note: (.*)": ("add_note", "text"),
     "Delete my notes": ("delete_notes", None),
     "Book a table": ("book", None),
+    "Delegate: (.*)": ("ask_deputy", "request"),
+    "Leave for later: (.*)": ("ask_later", "request"),
     "Refund (.*)": ("refund", "item"),
 }
 SAYINGS = {

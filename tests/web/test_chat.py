@@ -294,3 +294,33 @@ def test_the_page_breaks_no_rule_of_its_own_security_policy(open_tab):
     sees(page, "You said: Hello")
 
     assert page.evaluate("broken") == []
+
+
+def test_a_sub_agent_has_a_card_with_its_work_and_approvals(open_tab, model, review):
+    page = open_tab()
+    cards = page.get_by_role("article").get_by_role("region", name="Deputy")
+    say(page, "Delegate: Tell a story")
+    sees(cards, "Once upon a time")
+    page.reload()
+    sees(cards, "Once upon a time")
+    model.go_on.set()
+    expect(cards).to_contain_text("done")
+
+    say(page, "Delegate: Book a table")
+    sees(cards.last, "May the assistant do this?")
+    page.reload()
+    sees(cards.last, "May the assistant do this?")
+    review(page, "sub-agent")
+    press(cards.last, "Approve")
+    sees(page, "The tool says: The tool says: It is booked.")
+
+    say(page, "Leave for later: Show me markup")
+    sees(page, "Deputy has finished.")
+    say(page, "Leave for later: Tell a story")
+    press(cards.nth(3), "Stop Deputy")
+    expect(cards.nth(3)).to_contain_text("stopped")
+    page.reload()
+    expect(cards).to_contain_text(
+        ["Once upon a time they lived happily.", "booked", "link", "stopped"]
+    )
+    review(page, "sub-agents-ended")

@@ -7,6 +7,7 @@ import random
 import signal
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import httpx2
 import pytest
@@ -15,6 +16,7 @@ from actors.features.chat.conversation import INTERRUPTED
 from actors.testing import Call, Pause
 from tests.features.chat.looking import calls_in, chat_request, status_of, texts, user_message
 from tests.features.chat.shop.app import MARKER
+from tests.features.chat.sub_agents.team import ask, play
 from tests.support.command import roost
 from tests.support.served_model import environment_for, served_model
 from tests.support.server import DevServer, free_port
@@ -425,3 +427,34 @@ async def test_a_message_during_a_reply_changes_its_course(room, model, overlap)
 
     assert status_of(stored[1]) == {"steer": "completed", "interrupt": "stopped"}[overlap]
     assert len(model.requests) == 2
+
+
+async def test_sub_agents_are_shown_live_and_ask_for_approval(server, browser, model):
+    async def shown(tab):
+        runs = await tab.run(
+            "() => Object.values(tab.runs).flat().sort((a, b) => a.order - b.order)"
+        )
+        parts = [[p.get("text") or p.get("state") for p in run["parts"]] for run in runs]
+        return [[run["status"], *filter(None, each)] for run, each in zip(runs, parts, strict=True)]
+
+    script = {"a": [["One", pause := Pause(), " two."]], "b": [["May I?", Call("sign")], "Signed."]}
+    play(SimpleNamespace(model=model), {"Go.": [[ask(n, "ask_deputy") for n in "ab"]], **script})
+    tab = await browser.open(server.url, "chief", uuid.uuid4().hex)
+    await tab.send("Go.")
+    live = [["running", "One"], ["running", "May I?", "approval-requested"]]
+    await eventually(lambda: shown(tab), live)
+    await tab.reload()
+    await eventually(lambda: shown(tab), live)
+
+    await tab.go_offline()
+    pause.resume()
+    await tab.go_online()
+    await tab.approve()
+
+    view = await tab.until(lambda view: view.idle and "One two. May I?\n\nSigned." in view.texts)
+    whole = [["completed", "One two."], ["completed", "May I?", "output-available", "Signed."]]
+    assert await shown(tab) == whole
+    assert set(view.errors) <= {"WebSocket closed mid-stream"}
+    assert set(await tab.run("() => tab.runs")) == {c["toolCallId"] for c in view.tools()[:2]}
+    await tab.reload()
+    await eventually(lambda: shown(tab), whole)

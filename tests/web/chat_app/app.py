@@ -3,8 +3,15 @@
 from actors import App, ChatAgent, Owner, built_in_page, tool
 
 
+class Deputy(ChatAgent):
+    @tool(approval=True)
+    def book(self) -> str:
+        return "It is booked."
+
+
 class Assistant(ChatAgent):
     access = Owner()
+    tools = (Deputy.as_tool(), Deputy.as_tool("ask_later", background=True))
 
     @tool
     def get_weather(self, city: str) -> str:

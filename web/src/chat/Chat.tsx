@@ -6,6 +6,7 @@ import { Composer } from "./Composer";
 import { replyToRetry } from "./endings";
 import type { ChatAgent } from "./exchange";
 import { Message } from "./Message";
+import { SubAgents } from "./SubAgentCard";
 import { type Tools, useConversation } from "./useConversation";
 import "./chat.css";
 
@@ -23,7 +24,9 @@ export function Chat(props: ChatProps) {
   return (
     <div className="chat">
       <Suspense fallback={<Empty title="Loading…" />}>
-        <Conversation {...props} />
+        <SubAgents agent={props.agent}>
+          <Conversation {...props} />
+        </SubAgents>
       </Suspense>
     </div>
   );

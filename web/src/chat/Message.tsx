@@ -4,20 +4,23 @@ import { Value } from "../ui/Code";
 import { Cause } from "./Cause";
 import { type Ending, endingOf, isUnfinished } from "./endings";
 import { Markdown } from "./Markdown";
-import { ToolCard } from "./ToolCard";
+import { CallCard, reportIn } from "./SubAgentCard";
 import type { Answer } from "./useConversation";
 import { failureText } from "./words";
 
 type Props = { message: UIMessage; answer: (answer: Answer) => unknown; retry?: () => void };
 
 export function Message({ message, answer, retry }: Props) {
+  const report = reportIn(message);
+  if (report) return <p className="muted small">{report}</p>;
   const ending = endingOf(message);
   if (ending.retriedBy && message.parts.every(({ type }) => type === "step-start")) return null;
   const mine = message.role === "user";
   return (
     <article className={mine ? "message mine" : "message"} aria-label={mine ? "You" : "Assistant"}>
       {message.parts.map((part, at) => {
-        if (isToolUIPart(part)) return <ToolCard key={at} part={part} answer={answer} />;
+        if (isToolUIPart(part))
+          return <CallCard key={at} part={part} siblings={message.parts} answer={answer} />;
         if (part.type === "text") {
           return mine ? (
             <p key={at} className="text">

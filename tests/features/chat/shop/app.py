@@ -81,4 +81,13 @@ class Shop(ChatAgent[Orders]):
         return self.messages
 
 
-app = App(name="shop", agents=[Shop])
+class Deputy(ChatAgent):
+    @tool(approval=True)
+    def sign(self) -> None: ...
+
+
+class Chief(ChatAgent):
+    tools = (Deputy.as_tool(),)
+
+
+app = App(name="shop", agents=[Shop, Chief])
