@@ -234,3 +234,12 @@ async def test_any_message_of_any_version_can_be_shown_by_its_id(chat):
     await chat.edit(chat.messages[0]["id"], "Uno.")
 
     assert await switch(chat, deep["id"]) == ["One.", "Reply 1.", "Two.", "Reply 2."]
+
+
+async def test_an_export_has_every_version(roost, chat, open_chat):
+    first = await chat.send("Hi.")
+    await chat.edit(chat.messages[0]["id"], "Ho.")
+    export = await roost.http.get("/_roost/api/agent/export?id=writer/default")
+    await roost.http.put("/_roost/api/agent/import?id=writer/copy", content=export.content)
+
+    assert await switch(await open_chat(Writer, "copy"), first["id"]) == ["Hi.", "Reply 1."]

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 import redis
 
-from actors.client import connect
+from actors.client import Chat, connect
+from actors.testing import Call
 from tests.support.browser import Browser
 from tests.support.docs import examples
 from tests.support.served_model import environment_for, served_model
@@ -90,3 +91,17 @@ async def test_a_chat_is_adopted_and_then_erased_across_a_kill(server, data):
 
         await eventually(lambda: in_redis(data, b"walrus"), [])
         assert await home.call("list_threads") == []
+
+
+async def test_threads_in_two_processes_share_a_memory(server, model):
+    model.will(Call("remember", {"text": "Is vegan."})).will("Noted.").will("Tofu.")
+    async with connect(server.url, "home", "@me", query={"token": "di"}) as home:
+        for text in ("I am vegan.", "What is for dinner?"):
+            sub = [("assistant", await home.call("create_thread", "A title"))]
+            async with (
+                connect(server.url, "home", "@me", sub=sub, query={"token": "di"}) as tab,
+                Chat(tab) as chat,
+            ):
+                await chat.send(text)
+
+    assert model.requests[-1].messages[0]["content"].endswith("1: Is vegan.")

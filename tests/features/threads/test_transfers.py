@@ -34,7 +34,7 @@ async def test_a_fork_has_the_messages_up_to_one_and_goes_its_own_way(
     fork = await home.call("fork_thread", id, chat.messages[1]["id"])
     await (await open_thread(fork)).send("Narwhal.")
 
-    assert [each["content"] for each in roost.model.requests[-1].messages] == [
+    assert [each["content"] for each in roost.model.requests[-1].messages[1:]] == [
         *("Walrus.", "Noted.", "Narwhal.")
     ]
     assert [await found(word) for word in ("penguin", "narwhal")] == [[id], [fork]]

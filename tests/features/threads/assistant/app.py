@@ -4,7 +4,7 @@ import os
 
 from pydantic import BaseModel
 
-from actors import App, ChatAgent, Owner, Threads, User, Workflow, rpc, tool
+from actors import App, ChatAgent, Memory, Owner, Threads, User, Workflow, rpc, tool
 
 ADA = User("ada")
 
@@ -19,6 +19,7 @@ class Wait(Workflow):
 
 
 class Assistant(ChatAgent[Mood]):
+    features = (Memory(),)
     sql_migrations = ("CREATE TABLE notes (text)",)
 
     @tool(approval=True)
