@@ -1,11 +1,12 @@
 """Has Redis write its files anew, since they hold all that it has deleted since the last time."""
 
 import asyncio
-from contextlib import closing
+from contextlib import closing, suppress
 
 from actors.storage.redis.address import RedisAddress
 from actors.storage.redis.connection import RedisConnection, find_shards
 from actors.storage.redis.info import read_info
+from actors.storage.redis.replication import replicas_in
 from actors.storage.store import StoreUnavailable
 
 _POLL_SECONDS = 0.1
@@ -14,18 +15,27 @@ _REFUSALS = ("ERR unknown command", "NOPERM")
 
 
 async def rewrite_files(address: RedisAddress) -> list[str]:
-    """Return once every primary has. The result has notes on files that it could not reach."""
-    shards, notes = await find_shards(address), []
-    for node in {each.primary for each in shards}:
-        with closing(RedisConnection(address, node)) as connection:
-            try:
+    """Return once every server has. The result has notes on files that it could not reach."""
+    notes = []
+    for node, count in {each.primary: each.replicas for each in await find_shards(address)}.items():
+        try:
+            with closing(RedisConnection(address, node)) as connection:
                 await _rewrite(connection)
-            except StoreUnavailable as error:
-                if not str(error).startswith(_REFUSALS):
-                    raise
-                notes.append(f"Redis at {node} does not let Roost have its files rewritten.")
-    if any(each.replicas for each in shards):
-        notes.append("Redis's replicas have files of their own. Run BGREWRITEAOF on each.")
+                role = await connection.call("ROLE") if address.layout != "single" else None
+        except StoreUnavailable as error:
+            if not str(error).startswith(_REFUSALS):
+                raise
+            notes.append(f"Redis at {node} does not let Roost have its files rewritten.")
+            continue
+        if role and role[0] != b"master":
+            raise StoreUnavailable(f"{node} is no longer the primary")
+        for replica in replicas_in(role) if role else ():
+            with suppress(StoreUnavailable), closing(RedisConnection(address, replica)) as each:
+                await _rewrite(each)
+                # Without the wait for replicas, it may not have had the deletions yet.
+                count -= address.waits_for_replicas
+        if count > 0:
+            notes.append("Redis's replicas have files of their own. Run BGREWRITEAOF on each.")
     return notes
 
 

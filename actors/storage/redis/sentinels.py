@@ -11,7 +11,6 @@ then waited for by name, since the one that was left out may return and answer i
 
 from collections.abc import Collection
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed, wait
-from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 import redis
@@ -115,11 +114,8 @@ class Sentinels:
     @staticmethod
     def _answers(asked: dict[Node, Future[Report]]) -> list[Report]:
         """A Sentinel that has two addresses counts once."""
-        found = {}
-        for each in asked.values():
-            with suppress(redis.RedisError, TimeoutError):
-                found[each.result(0).id] = each.result()
-        return list(found.values())
+        found = [each.result() for each in asked.values() if each.done() and not each.exception()]
+        return list({each.id: each for each in found}.values())
 
     def _ask(self, node: Node) -> Report:
         address, name = self._address, self._address.service

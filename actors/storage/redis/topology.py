@@ -98,6 +98,9 @@ class Topology:
         primary = (shard := judge(reports, asked_at)).primary
         if not self.is_primary(primary):
             self.shards = [shard]  # The other clients leave the old one, whatever comes next.
+        if any("o_down" in each.flags for each in reports if each.primary == primary):
+            self.shards = [shard]
+            raise redis.ConnectionError(f"its Sentinels say that {primary} is down")
         role = self._ask(primary, "ROLE")
         if role[0] != b"master":  # A Sentinel's answer may be out of date.
             raise redis.ConnectionError(f"{primary} is no longer the primary")
