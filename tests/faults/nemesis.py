@@ -9,6 +9,7 @@ from pathlib import Path
 
 import psutil
 
+from tests.faults import failovers
 from tests.faults.network import EVERYONE
 
 WEIGHTS = {
@@ -40,33 +41,58 @@ STORAGE_WEIGHTS = {
 """For a run with an object store."""
 
 
-def plan(seed, count, storage=None):
-    """That many faults, with every kind among them if there is room."""
-    dice = random.Random(seed)
+def kinds_of_fault(storage=None, is_replicated=False):
     weights = (STORAGE_WEIGHTS if storage else {}) | ({"slow_store": 8} if storage == "s3" else {})
     weights |= WEIGHTS
+    if is_replicated:
+        del weights["kill_redis"]  # That is `restart_primary` here.
+        weights |= failovers.WEIGHTS
+    return weights
+
+
+def plan(seed, count, weights):
+    """That many faults, with every kind among them if there is room."""
+    dice = random.Random(seed)
     more = dice.choices(list(weights), list(weights.values()), k=count)
     faults = [*weights, *more][:count]
     dice.shuffle(faults)
     return faults
 
 
-class Nemesis:
-    def __init__(self, rig, workload, seed, longest_pause=6):
-        """The default pause outlasts a lease."""
+class StoreNemesis:
+    """It has only the faults of a replicated Redis."""
+
+    def __init__(self, machines, workload, seed):
         self.waits = defaultdict(list)
         """For each kind of fault, the seconds from its start until every agent had answered."""
-        self._rig, self._workload = rig, workload
+        self._machines, self._workload = machines, workload
         self._dice = random.Random(seed)
+
+    async def inflict(self, fault):
+        faults = failovers.Failovers(self._machines, self._workload.recovered, self._dice)
+        wait = await faults.inflict(fault)
+        self.waits[fault].append(wait)
+
+
+class Nemesis(StoreNemesis):
+    def __init__(self, rig, workload, seed, longest_pause=6):
+        """The default pause outlasts a lease."""
+        super().__init__(rig.machines, workload, seed)
+        self._rig = rig
         self._longest_pause = longest_pause
         self._began = 0
 
     async def inflict(self, fault):
         await asyncio.sleep(self._dice.uniform(0, 0.3))
+        if fault in failovers.WEIGHTS:
+            await super().inflict(fault)
+            return
         self._began = time.monotonic()
         await getattr(self, fault)()
         await self._workload.recovered()
         self.waits[fault].append(time.monotonic() - self._began)
+        if self._machines and "redis" in fault:  # A long pause brings a failover.
+            await asyncio.to_thread(self._machines.settle)
 
     async def kill_actor(self):
         self._kill((await self._actor("recorder/sink"))[1])
@@ -129,6 +155,12 @@ class Nemesis:
             await asyncio.sleep(0.02)
 
     async def kill_everything(self):
+        if self._machines:
+            await asyncio.to_thread(self._rig.server.kill_everything)
+            await asyncio.to_thread(self._machines.restart_all)
+            await asyncio.to_thread(self._rig.server.start)
+            await asyncio.to_thread(self._machines.settle)
+            return
         await self.kill_redis()
         await asyncio.to_thread(self._rig.server.kill_everything)
         await asyncio.to_thread(self._rig.redis_pid)
@@ -200,12 +232,8 @@ class Nemesis:
     @contextlib.contextmanager
     def _frozen(self, pid):
         self._began = time.monotonic()
-        (process := psutil.Process(pid)).suspend()
-        try:
+        with failovers.frozen(pid):
             yield
-        finally:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.resume()
 
     @contextlib.contextmanager
     def _stalled(self, pid):

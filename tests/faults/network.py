@@ -5,29 +5,27 @@ import contextlib
 import socket
 import struct
 import threading
+from functools import partial
 from urllib.parse import unquote, urlsplit
+
+import psutil
 
 EVERYONE = 0
 
 
-class Network:
+class _Relays:
     """It runs on a thread of its own, so that it goes on while a test blocks."""
 
-    def __init__(self, redis_url, path):
-        parts = urlsplit(redis_url)
-        self.url = redis_url.replace(parts.path, str(path))
+    def __init__(self):
         self.stalled = set()
         """Processes whose bytes wait, in both directions. They arrive even if the sender dies."""
         self.waiting = []
         """The bytes that wait now."""
-        self._path, self._redis = path, unquote(parts.path)
-        self._transports = set()
+        self._servers, self._transports = [], set()
         self._loop = asyncio.new_event_loop()
         self._stop = asyncio.Event()
 
     def __enter__(self):
-        listening = asyncio.start_unix_server(self._serve, self._path)
-        self._server = self._loop.run_until_complete(listening)
         self._thread = threading.Thread(target=self._loop.run_until_complete, args=[self._run()])
         self._thread.start()
         return self
@@ -41,34 +39,114 @@ class Network:
         """Drop every connection, with whatever is on its way."""
         self._loop.call_soon_threadsafe(self._abort_all)
 
+    def _listen(self, listening):
+        self._servers.append(asyncio.run_coroutine_threadsafe(listening, self._loop).result())
+
     def _abort_all(self):
         for transport in self._transports:
             transport.abort()
 
     async def _run(self):
         await self._stop.wait()
-        self._server.close()
-        self.stalled.clear()
-        self._abort_all()
-        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+        for server in self._servers:
+            server.close()
+        while tasks := asyncio.all_tasks() - {asyncio.current_task()}:
+            self._abort_all()
+            await asyncio.wait(tasks, timeout=0.1)
 
-    async def _serve(self, reader, writer):
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-        pid = struct.unpack("3i", peer)[0]
+    async def _relay(self, reader, writer, connecting, is_held):
         with contextlib.suppress(OSError), contextlib.closing(writer):
-            far_reader, far_writer = await asyncio.open_unix_connection(self._redis)
+            far_reader, far_writer = await connecting
             both = {writer.transport, far_writer.transport}
             self._transports |= both
-            copies = self._copy(pid, reader, far_writer), self._copy(pid, far_reader, writer)
-            await asyncio.gather(*copies)
+            await asyncio.gather(
+                self._copy(is_held, reader, far_writer), self._copy(is_held, far_reader, writer)
+            )
             self._transports -= both
 
-    async def _copy(self, pid, reader, writer):
+    async def _copy(self, is_held, reader, writer):
         with contextlib.suppress(OSError), contextlib.closing(writer):
             while data := await reader.read(65536):
                 self.waiting.append(data)
-                while self.stalled & {pid, EVERYONE}:
+                while is_held() and not self._stop.is_set():
                     await asyncio.sleep(0.01)
                 self.waiting.remove(data)
                 writer.write(data)
                 await writer.drain()
+
+
+class Network(_Relays):
+    """In front of one Redis, which listens on a Unix socket."""
+
+    def __init__(self, redis_url, path):
+        super().__init__()
+        parts = urlsplit(redis_url)
+        self.url = redis_url.replace(parts.path, str(path))
+        self._path, self._redis = path, unquote(parts.path)
+
+    def __enter__(self):
+        super().__enter__()
+        self._listen(asyncio.start_unix_server(self._serve, self._path))
+        return self
+
+    async def _serve(self, reader, writer):
+        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
+        pid = struct.unpack("3i", peer)[0]
+        connecting = asyncio.open_unix_connection(self._redis)
+        await self._relay(reader, writer, connecting, lambda: self.stalled & {pid, EVERYONE})
+
+
+class Switch(_Relays):
+    """Between several servers and their clients. It knows a server by the address it dials from."""
+
+    CLIENTS = "127.0.0.1"
+
+    def __init__(self):
+        super().__init__()
+        self.cuts = []
+        """Pairs of sets of addresses. Bytes between the two sets wait."""
+
+    def route(self, address, port):
+        """Return a port that leads to the server with that address, which listens on `port`."""
+        self._listen(asyncio.start_server(partial(self._serve, address, port), self.CLIENTS, 0))
+        return self._servers[-1].sockets[0].getsockname()[1]
+
+    @contextlib.contextmanager
+    def cut(self, some, others):
+        self.cuts.append(pair := (set(some), set(others)))
+        try:
+            yield
+        finally:
+            self.cuts.remove(pair)
+
+    def _abort_all(self):
+        for transport in self._transports:
+            source = transport.get_extra_info("peername")
+            is_clients = transport.get_extra_info("sockname")[1] in self._ports() and source
+            if self._stop.is_set() or (is_clients and source[0] == self.CLIENTS):
+                transport.abort()
+
+    def _ports(self):
+        return {each.getsockname()[1] for server in self._servers for each in server.sockets}
+
+    async def _serve(self, target, port, reader, writer):
+        source, source_port = writer.get_extra_info("peername")
+        owners = {EVERYONE: True}
+
+        def is_held():
+            if any(
+                (source in some and target in others) or (target in some and source in others)
+                for some, others in list(self.cuts)
+            ):
+                return True
+            stalled = set(self.stalled) if source == self.CLIENTS else ()
+            owners.update({pid: _dials_from(pid, source_port) for pid in {*stalled} - {*owners}})
+            return any(owners[pid] for pid in stalled)
+
+        await self._relay(reader, writer, asyncio.open_connection(self.CLIENTS, port), is_held)
+
+
+def _dials_from(pid, port):
+    with contextlib.suppress(psutil.Error):
+        return any(each.laddr.port == port for each in psutil.Process(pid).net_connections("tcp4"))
+    return False

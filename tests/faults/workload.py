@@ -21,7 +21,33 @@ _REPEAT_SECONDS = 10
 _LONGEST_REST_SECONDS = 8
 
 
-class Workload:
+class Histories:
+    def __init__(self, agents):
+        self.histories = {agent: [] for agent in agents}
+        self.returns = 0
+        """How often an agent was called while it was cold."""
+        self._numbers = itertools.count()
+
+    async def recovered(self, *agents):
+        """Wait until each agent has answered an addition that began after now."""
+        marks = {agent: len(self.histories[agent]) for agent in agents or self.histories}
+
+        async def silent():
+            return [
+                agent
+                for agent, mark in marks.items()
+                if not any(op.value and op.method == "add" for op in self.histories[agent][mark:])
+            ]
+
+        await eventually(silent, [], PATIENCE_SECONDS)
+
+    def _begin(self, agent, method):
+        operation = Operation(method, f"op-{next(self._numbers)}", time.monotonic())
+        self.histories[agent].append(operation)
+        return operation
+
+
+class Workload(Histories):
     """Each agent has two clients on sockets, and one that repeats HTTP requests until answered.
 
     Given several ingresses, they use one each. One that vanishes answers nothing, so HTTP requests
@@ -33,15 +59,12 @@ class Workload:
     def __init__(
         self, url, seed, agents=("counter/a", "account/a", "account/b"), other_urls=(), is_cold=None
     ):
+        super().__init__(agents)
         self.urls = [url, *other_urls]
-        self.histories = {agent: [] for agent in agents}
         self._seed = seed
-        self._numbers = itertools.count()
         self._stopping = False
         self._is_cold = is_cold
         self._resting = set()
-        self.returns = 0
-        """How often an agent was called while it was cold."""
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -59,19 +82,6 @@ class Workload:
             await self.recovered()
             yield self
             self._stopping = True
-
-    async def recovered(self, *agents):
-        """Wait until each agent has answered an addition that began after now."""
-        marks = {agent: len(self.histories[agent]) for agent in agents or self.histories}
-
-        async def silent():
-            return [
-                agent
-                for agent, mark in marks.items()
-                if not any(op.value and op.method == "add" for op in self.histories[agent][mark:])
-            ]
-
-        await eventually(silent, [], PATIENCE_SECONDS)
 
     async def ask(self, agent, method):
         async with self.connect(agent) as client:
@@ -117,11 +127,6 @@ class Workload:
             if not found or time.monotonic() > deadline:
                 return found
             await asyncio.sleep(0.5)
-
-    def _begin(self, agent, method):
-        operation = Operation(method, f"op-{next(self._numbers)}", time.monotonic())
-        self.histories[agent].append(operation)
-        return operation
 
     async def _rest_often(self, agent, dice):
         """A rest that ends by the clock may end just as the agent is leaving."""

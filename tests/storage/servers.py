@@ -1,6 +1,7 @@
 """Real Redis servers with TLS from a private authority: alone, with Sentinel, or as a Cluster."""
 
 import contextlib
+import secrets
 import socket
 import subprocess
 from urllib.parse import urlencode
@@ -11,12 +12,26 @@ from redis.crc import key_slot
 from redis.retry import Retry
 
 from actors.provision.local.redis_program import find_redis
+from actors.runtime.builds.current import open_store
+from actors.settings import Settings
+from actors.storage.format import check_server
 from tests.support.certificates import write_certificates
 from tests.support.server import free_port
 from tests.support.waiting import wait_until
 
 PASSWORD = "hunter/22"
 _DURABLE = ("appendonly yes", "appendfsync always", 'save ""', "repl-diskless-sync-delay 0")
+
+
+def opened(url, app=None, **settings):
+    return contextlib.closing(
+        open_store(Settings(redis_url=url, **settings), app or secrets.token_hex(4))
+    )
+
+
+async def check(url, **settings):
+    with opened(url, **settings) as store:
+        await check_server(store.connection, Settings(**settings))
 
 
 class Servers(contextlib.ExitStack):
@@ -29,7 +44,7 @@ class Servers(contextlib.ExitStack):
             "ssl_keyfile": str(folder / "node.key"),
         }
         self.processes, self.clients = {}, {}
-        self._folder = folder
+        self.folder = folder
 
     def url(self, scheme, ports, path="", **options):
         hosts = ",".join(f"127.0.0.1:{port}" for port in ports)
@@ -37,7 +52,7 @@ class Servers(contextlib.ExitStack):
 
     def start(self, *settings, sentinel=False):
         port = free_port()
-        (folder := self._folder / str(port)).mkdir()
+        (folder := self.folder / str(port)).mkdir()
         password = "watchword" if sentinel else PASSWORD
         lines = [
             *("bind 127.0.0.1 127.0.0.2", "port 0", f"tls-port {port}", f"requirepass {password}"),
@@ -91,6 +106,31 @@ class Servers(contextlib.ExitStack):
         for client in self.clients.values():
             wait_until(lambda c=client: b"state:ok" in c.execute_command("CLUSTER", "INFO"))
         return self.url("rediss+cluster", buses)
+
+    def add_replica(self, slot):
+        """Give the primary of that slot a replica, and return both ports."""
+
+        def shards(port):
+            return self.clients[port].execute_command("CLUSTER", "SLOTS")
+
+        def servers_of_slot(port):
+            return next((rest for first, last, *rest in shards(port) if first <= slot <= last), [])
+
+        ((_, primary, id, *_),) = servers_of_slot(next(iter(self.clients)))
+        replica, bus = self._start_member()
+        for port, client in self.clients.items():
+            client.config_set("cluster-node-timeout", 1500)
+            if port != replica:
+                client.execute_command("CLUSTER", "MEET", "127.0.0.1", replica, bus)
+        wait_until(lambda: servers_of_slot(replica))
+        self.clients[replica].execute_command("CLUSTER", "REPLICATE", id)
+
+        def is_listed():
+            self.clients[primary].config_set("repl-ping-replica-period", 1)  # It must have data.
+            return all(len(servers_of_slot(port)) == 2 for port in self.clients)
+
+        wait_until(is_listed)
+        return primary, replica
 
     def _start_member(self):
         bus = free_port()

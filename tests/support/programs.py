@@ -1,17 +1,32 @@
-"""Tests that need a program which the suite does not fetch.
+"""Programs that tests need. Some are fetched, and the others must be installed.
 
-Mark such a test `@pytest.mark.needs("strace", "ip")`, or call `require` in its fixture. Where the
-program is missing, the test is skipped with the reason. In CI it fails instead.
+Mark a test of the latter `@pytest.mark.needs("strace", "ip")`, or call `require` in its fixture.
+Where the program is missing, the test is skipped with the reason. In CI it fails instead.
 """
 
+import asyncio
 import os
 import shutil
 import subprocess
 
+import platformdirs
 import pytest
+import rattler
+from filelock import FileLock
 
 # Many systems leave these folders off an ordinary user's PATH.
 _SYSTEM_FOLDERS = ("/usr/sbin", "/sbin")
+
+
+def from_conda_forge(program, package):
+    """Return the path of a program, which is fetched into the user's cache at first use."""
+    prefix = platformdirs.user_cache_path("roost", ensure_exists=True) / program
+    with FileLock(f"{prefix}.lock"):
+        if not (prefix / "bin" / program).exists():
+            virtual = rattler.VirtualPackage.detect()
+            found = asyncio.run(rattler.solve(["conda-forge"], [package], virtual_packages=virtual))
+            asyncio.run(rattler.install(found, prefix, show_progress=False))
+    return prefix / "bin" / program
 
 
 def require(*names):

@@ -1,18 +1,15 @@
 """A real S3 server for tests: MinIO, on loopback."""
 
-import asyncio
 import os
 import secrets
 import subprocess
 from contextlib import ExitStack, suppress
 
 import httpx2
-import platformdirs
 import pytest
-import rattler
-from filelock import FileLock
 
 from actors.provision.processes import ProcessGroup
+from tests.support.programs import from_conda_forge
 from tests.support.server import free_port
 from tests.support.waiting import wait_until
 
@@ -45,7 +42,8 @@ class S3Server(ExitStack):
     def start(self):
         env = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "password"}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(self._group.scratch)}
-        command = [_program(), "server", "--address", f"127.0.0.1:{self.port}", self.folder]
+        program = from_conda_forge("minio", "minio-server")
+        command = [program, "server", "--address", f"127.0.0.1:{self.port}", self.folder]
         self.process = self._group.start(command, env=env, stdout=subprocess.DEVNULL)
         wait_until(self._is_ready)
 
@@ -57,18 +55,6 @@ class S3Server(ExitStack):
         url = f"{self.variables['AWS_ENDPOINT_URL']}/minio/health/cluster"
         with suppress(httpx2.TransportError):
             return httpx2.get(url, trust_env=False).is_success
-
-
-def _program():
-    prefix = platformdirs.user_cache_path("roost", ensure_exists=True) / "minio"
-    with FileLock(f"{prefix}.lock"):
-        if not (prefix / "bin" / "minio").exists():
-            virtual = rattler.VirtualPackage.detect()
-            found = asyncio.run(
-                rattler.solve(["conda-forge"], ["minio-server"], virtual_packages=virtual)
-            )
-            asyncio.run(rattler.install(found, prefix, show_progress=False))
-    return prefix / "bin" / "minio"
 
 
 @pytest.fixture(scope="session")

@@ -10,6 +10,11 @@ from actors import Agent, Anyone, App, Public, Workflow, rpc
 from actors.runtime.host.host import Host
 from actors.storage.redis import store
 from actors.storage.redis.connection import Script
+from actors.storage.redis.replication import NOTHING
+from actors.storage.redis.topology import Topology
+
+if os.environ.get("FAULTS_WITHOUT_WAITING"):
+    Topology.needed = lambda *_: NOTHING
 
 EFFECTS = "CREATE TABLE effects (place INTEGER PRIMARY KEY, kind TEXT, op TEXT)"
 

@@ -2,26 +2,22 @@
 
 import asyncio
 import logging
-import secrets
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import httpx2
 import pytest
 
 from actors.errors import SetupError
 from actors.observability.log_store import LogStore, LogWriter, StoredLogEntry
-from actors.settings import Settings
 from actors.storage.backup.snapshot import take_snapshot
 from actors.storage.changes import HEAD, Changes
-from actors.storage.format import check_server
 from actors.storage.redis.app_store import RedisAppStore
-from actors.storage.redis.cluster_store import store_at
 from actors.storage.redis.keys import partition_of
 from actors.storage.store import Commit, StoreUnavailable
 from tests.faults.rig import APP
 from tests.faults.workload import Workload
-from tests.storage.servers import Servers
+from tests.storage.servers import Servers, check, opened
 from tests.support.server import DevServer
 from tests.support.waiting import eventually
 
@@ -37,15 +33,6 @@ def cluster(tmp_path_factory):
     with Servers(tmp_path_factory.mktemp("cluster")) as servers:
         servers.address = servers.cluster()
         yield servers
-
-
-def opened(url, app=None):
-    return closing(store_at(url, app or secrets.token_hex(4), wait_seconds=30))
-
-
-async def check(url, **settings):
-    with opened(url) as store:
-        await check_server(store.connection, Settings(**settings))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,138 @@
+"""The faults of a replicated Redis. After each, the machines are whole again."""
+
+import asyncio
+import contextlib
+import time
+
+import psutil
+import redis
+
+from tests.faults.machines import NAME
+from tests.faults.network import Switch
+
+WEIGHTS = {
+    "lose_primary": 6,
+    "restart_primary": 3,
+    "freeze_primary": 3,
+    "cut_off_primary": 3,
+    "isolate_primary": 3,
+    "thaw_in_failover": 6,
+    "order_failover": 2,
+    "lose_replica": 3,
+    "freeze_replica": 2,
+    "cut_off_replica": 2,
+}
+
+
+class Failovers:
+    """`recovered` waits until clients have had a new write answered."""
+
+    def __init__(self, machines, recovered, dice):
+        self._machines, self._switch = machines, machines.switch
+        self._recovered, self._dice = recovered, dice
+        self._began = self._wait = None
+
+    async def inflict(self, fault):
+        """Return the seconds from its start until clients had been answered."""
+        primary = await asyncio.to_thread(self._machines.primary)
+        self._began, self._wait = time.monotonic(), None
+        await getattr(self, fault)(primary, self._machines.others(primary))
+        await self._outlast()
+        await asyncio.to_thread(self._machines.settle)
+        return self._wait
+
+    async def lose_primary(self, primary, replicas):
+        """It goes with its disk and its Sentinel, when one replica or both have fallen behind."""
+        behind = self._dice.sample(replicas, self._dice.choice((1, 2, 2)))
+        with self._switch.cut({primary.server.address}, _servers(behind)):
+            await asyncio.sleep(0.3)
+            self._began = time.monotonic()
+            await asyncio.to_thread(primary.kill)
+            await self._outlast()
+        await asyncio.to_thread(self._machines.replace, primary)
+
+    async def restart_primary(self, primary, _):
+        """It comes back with its disk, as a primary, before, during or after a failover."""
+        await asyncio.to_thread(primary.server.kill)
+        await asyncio.sleep(self._dice.uniform(0, 4))
+        await asyncio.to_thread(primary.server.start)
+
+    async def freeze_primary(self, primary, _):
+        with frozen(primary.server.pid), frozen(primary.sentinel.pid):
+            await self._outlast()
+
+    async def cut_off_primary(self, primary, replicas):
+        with self._switch.cut(primary.addresses, {Switch.CLIENTS, *_addresses(replicas)}):
+            await self._outlast()
+
+    async def isolate_primary(self, primary, replicas):
+        """Clients still reach it, and its Sentinel, which goes on naming it."""
+        with self._switch.cut(primary.addresses, _addresses(replicas)):
+            await asyncio.sleep(0.05)
+            await self._outlast()
+
+    async def thaw_in_failover(self, primary, replicas):
+        """One replica has been promoted. The other has not been told, and still acknowledges."""
+        with contextlib.ExitStack() as later:
+            with frozen(primary.server.pid):
+                promoted = await self._promotion(replicas)
+                untold = [each for each in replicas if each is not promoted]
+                sentinels = {each.sentinel.address for each in self._machines.all}
+                later.enter_context(self._switch.cut(sentinels, _servers(untold)))
+            await asyncio.sleep(self._dice.uniform(0.5, 1.5))
+
+    async def order_failover(self, primary, replicas):
+        """The primary is healthy throughout, and does not learn that it has been replaced."""
+        sentinel = self._dice.choice(self._machines.all).sentinel.client
+        for _ in range(200):
+            with contextlib.suppress(redis.ResponseError):  # It has no news of a replica yet.
+                await asyncio.to_thread(sentinel.execute_command, "SENTINEL", "FAILOVER", NAME)
+                break
+            await asyncio.sleep(0.1)
+        await self._promotion(replicas)
+        await asyncio.sleep(0.05)
+
+    async def lose_replica(self, _, replicas):
+        await asyncio.to_thread((lost := self._dice.choice(replicas)).kill)
+        await self._outlast()
+        await asyncio.to_thread(self._machines.replace, lost)
+
+    async def freeze_replica(self, _, replicas):
+        with frozen(self._dice.choice(replicas).server.pid):
+            await self._outlast()
+
+    async def cut_off_replica(self, _, replicas):
+        lost = self._dice.choice(replicas)
+        with self._switch.cut(lost.addresses, _addresses(self._machines.others(lost))):
+            await asyncio.sleep(0.05)
+            await self._outlast()
+
+    async def _outlast(self):
+        await self._recovered()
+        self._wait = self._wait or time.monotonic() - self._began
+
+    async def _promotion(self, replicas):
+        async with asyncio.timeout(60):
+            while True:
+                for each in replicas:
+                    if await asyncio.to_thread(each.server.role) == "master":
+                        return each
+                await asyncio.sleep(0.005)
+
+
+@contextlib.contextmanager
+def frozen(pid):
+    (process := psutil.Process(pid)).suspend()
+    try:
+        yield
+    finally:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.resume()
+
+
+def _servers(machines):
+    return {each.server.address for each in machines}
+
+
+def _addresses(machines):
+    return {address for each in machines for address in each.addresses}

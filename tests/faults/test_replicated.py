@@ -1,0 +1,68 @@
+"""A short run on a replicated Redis. The long one is `python -m tests.faults --replicated`."""
+
+import asyncio
+
+import pytest
+
+from actors.errors import SetupError
+from actors.storage.redis.replication import NOTHING, Need
+from actors.storage.redis.topology import Topology
+from tests.faults.machines import NAME, Machines
+from tests.faults.nemesis import StoreNemesis
+from tests.faults.store_workload import StoreWorkload
+from tests.storage.servers import check
+
+pytestmark = pytest.mark.slow
+
+SEED = 5
+
+
+@pytest.fixture(scope="module")
+def machines(tmp_path_factory):
+    with Machines(tmp_path_factory.mktemp("machines"), haste=3) as machines:
+        yield machines
+
+
+async def faults_found(machines, *faults):
+    async with StoreWorkload(machines.url, SEED).running() as workload:
+        nemesis = StoreNemesis(machines, workload, SEED)
+        for fault in faults:
+            await nemesis.inflict(fault)
+    return await workload.faults()
+
+
+async def test_a_quorum_that_is_no_majority_is_refused(machines):
+    await check(machines.url)
+    for each in machines.all:
+        each.sentinel.client.sentinel_set(NAME, "quorum", 1)
+    with pytest.raises(SetupError, match="quorum of 1, and a majority is 2"):
+        await check(machines.url)
+    for each in machines.all:
+        each.sentinel.client.sentinel_set(NAME, "quorum", 2)
+
+
+async def test_nothing_is_lost_with_any_one_machine(machines):
+    assert await faults_found(machines, "lose_replica", "lose_primary", "thaw_in_failover") == []
+
+
+def test_nothing_is_lost_with_valkey(tmp_path):
+    with Machines(tmp_path, "Valkey", haste=3) as machines:
+        asyncio.run(check(machines.url))
+        assert asyncio.run(faults_found(machines, "lose_primary")) == []
+
+
+async def test_the_checker_finds_the_loss_when_replicas_are_not_waited_for(machines, monkeypatch):
+    monkeypatch.setattr(Topology, "needed", lambda *_: NOTHING)
+    for _ in range(5):  # On a stalled machine, no write may fall in the moment before the loss.
+        if found := await faults_found(machines, "lose_primary"):
+            break
+    assert any("additions gave" in each or "began after" in each for each in found)
+
+
+async def test_the_checker_finds_that_one_replica_of_two_is_not_enough(machines, monkeypatch):
+    """A primary that thaws is still acknowledged by the replica that was not promoted."""
+    monkeypatch.setattr(Topology, "needed", lambda *_: Need(1))
+    for _ in range(5):
+        if found := await faults_found(machines, "thaw_in_failover"):
+            break
+    assert any("additions gave" in each or "began after" in each for each in found)
