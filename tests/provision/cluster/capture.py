@@ -15,7 +15,8 @@ from tests.provision.cluster.kit import APP, PATIENCE, agent_on, call, machines,
 from tests.provision.cluster.machines import HOME, PORT, REPO, SHARED, Project
 
 CLIENT = "10.77.0.254"
-TLS, SSH = b"\x16\x03", b"SSH-"
+# A TLS handshake, the TLS alert that answers a probe which sends nothing, and SSH.
+ENCRYPTED = (b"\x16\x03", b"\x15\x03", b"SSH-")
 
 
 @contextlib.contextmanager
@@ -106,7 +107,7 @@ async def capture():
     between = {key: data for key, data in seen.items() if CLIENT not in key}
     assert any(marker.encode() in data for key, data in seen.items() if CLIENT in key)
     plain = {
-        key: bytes(data[:40]) for key, data in between.items() if not data.startswith((TLS, SSH))
+        key: bytes(data[:40]) for key, data in between.items() if not data.startswith(ENCRYPTED)
     }
     leaks = [key for key, data in between.items() if marker.encode() in data]
     print(f"  between nodes: {sum(map(len, between.values())):,} bytes in {len(between)} streams")
