@@ -47,6 +47,9 @@ if TYPE_CHECKING:
     from actors.features.memory.feature import Memory as Memory
     from actors.features.memory.store import MemoryEntry as MemoryEntry
     from actors.features.python_tool.tool import python_tool as python_tool
+    from actors.features.reading_tools.fetch import fetch_tool as fetch_tool
+    from actors.features.reading_tools.files import file_tools as file_tools
+    from actors.features.skills.feature import Skills as Skills
     from actors.features.threads.agent import Threads as Threads
     from actors.features.threads.thread_list import Thread as Thread
     from actors.features.threads.thread_list import ThreadMatch as ThreadMatch

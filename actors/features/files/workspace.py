@@ -5,7 +5,7 @@ import base64
 from actors.agent.feature import instance_of
 from actors.errors import InvalidInput, SetupError
 from actors.features.files.api import Files
-from actors.features.files.client_files import ClientFiles
+from actors.features.files.client_files import ClientFiles, client_files_in
 from actors.features.files.directory import Directory
 from actors.features.files.file import File
 from actors.features.files.paths import base_name, checked_path, checked_prefix
@@ -37,8 +37,7 @@ class Workspace:
         self._instance = instance_of(context.agent)
         self._folder = folder
         self.files = Files.of(context.agent)
-        features = self._instance.definition.features
-        self._served = next((each for each in features if isinstance(each, ClientFiles)), None)
+        self._served = client_files_in(self._instance.definition.features)
 
     def path(self, name: str) -> str:
         return self._folder + checked_path(name)
@@ -62,7 +61,7 @@ class Workspace:
         attached, room = [], MOST_FILE_BYTES
         for file in files[:_MOST_ATTACHED]:
             is_picture = file.media_type in PICTURES and file.size > 0
-            is_served = self._is_served(file)
+            is_served = self._served is not None and self._served.may_read(file.path)
             is_small = is_picture or (not is_served and file.size <= _MOST_EMBEDDED_BYTES)
             if is_small and file.size <= room:
                 room -= file.size
@@ -74,7 +73,3 @@ class Workspace:
                 continue
             attached.append(ResultFile(file.media_type, url, base_name(file.path)))
         return attached
-
-    def _is_served(self, file: File) -> bool:
-        readable = self._served.readable if self._served else None
-        return readable is not None and file.path.startswith(checked_prefix(readable))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.slow
 
 PROGRAM = """
 first = await run_python("open('a.txt', 'a').write('once')")
-signed = await sign('it')
+signed = await sign(await read_skill('signing'))
 try:
     await run_python("while True: pass")
 except RuntimeError:
@@ -47,6 +47,6 @@ async def test_a_program_outlasts_its_host_and_its_processes_do_not(bubblewrap, 
                 assert {"monty", "bwrap"} <= {each.name() for each in children}
                 os.kill(host.pid, signal.SIGKILL)
 
-                assert result_in(message := await reply) == "cut short\nsigned it"
+                assert result_in(message := await reply) == "cut short\nsigned Sign it."
         await eventually(lambda: not any(map(is_running, children)))
         assert httpx2.get(server.url + files_in(message)[0]["url"]).text == "once"

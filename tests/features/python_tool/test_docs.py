@@ -12,6 +12,16 @@ def defined(name):
     return names[name]
 
 
+async def test_the_researcher():
+    researcher = defined("Researcher")
+    async with Sandbox(App([researcher])) as roost:
+        assert (
+            await use(roost, researcher, "write_file", path="a", text="b") == "Saved a (1 bytes)."
+        )
+
+    assert "fetch" in roost.model.requests[0].tools
+
+
 async def test_the_analyst(bubblewrap):
     analyst = defined("Analyst")
     async with Sandbox(App([analyst])) as roost:

@@ -1,8 +1,8 @@
-from actors import App, ChatAgent, ClientFiles, CodeMode, python_tool, tool
+from actors import App, ChatAgent, ClientFiles, CodeMode, Skills, python_tool, tool
 
 
 class Office(ChatAgent):
-    features = (CodeMode(), ClientFiles())
+    features = (CodeMode(), ClientFiles(), Skills("skills"))
     tools = (python_tool(packages=[]),)
 
     @tool(approval=True)

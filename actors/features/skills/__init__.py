@@ -1,0 +1,1 @@
+"""`Skills`: folders of instructions, which a model reads when a task calls for them."""
