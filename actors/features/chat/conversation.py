@@ -44,6 +44,7 @@ STOP_PREFIX = "asked:"
 INTERRUPTED = "The call was interrupted, so its outcome is unknown. It may have taken effect."
 _NO_RESULT = "The reply ended before this call had a result."
 _MOVED_ON = "The user sent a new message instead of answering."
+_LEFT_PART_WAY = f"{_MOVED_ON} What the call did before it asked is not undone."
 _JOB = f"{FEATURE_PREFIX}chat"
 _STATUS = {"completed": "completed", "aborted": "stopped", "error": "failed"}
 
@@ -400,7 +401,8 @@ class Conversation:
             if not pending.outer and any(each.is_only_for(origin.user) for each in awaited):
                 message = self.history.with_call(call_id)
                 self.suspended.end_inner_calls(message, call_id, _MOVED_ON)
-                end_call(call_in(message, call_id), _MOVED_ON)
+                reason = _LEFT_PART_WAY if pending.is_suspended else _MOVED_ON
+                end_call(call_in(message, call_id), reason)
                 self.pending.remove(call_id)
                 if not open_calls(message):
                     message["metadata"]["status"] = "completed"

@@ -298,6 +298,14 @@ async def test_a_waiting_program_is_forgotten_if_the_user(roost, chat, clerk, ho
     assert (await clerk.programs(), await clerk.paid()) == ([], [])
 
 
+async def test_the_model_is_told_that_an_abandoned_program_had_effects(roost, chat):
+    will_run(roost, "await send('a')\nawait pay(200)")
+    await chat.send("Go.")
+    await chat.send("Never mind.")
+
+    assert "before it asked is not undone" in str(roost.model.requests[-1].messages)
+
+
 async def test_stop_ends_a_program_and_its_calls(roost, chat, clerk):
     will_run(roost, "await hang()\nawait send('a')")
     reply = chat.send("Go.")
