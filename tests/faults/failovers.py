@@ -72,14 +72,22 @@ class Failovers:
             await self._outlast()
 
     async def thaw_in_failover(self, primary, replicas):
-        """One replica has been promoted. The other has not been told, and still acknowledges."""
+        """One replica has been promoted. The other has not been told, and still acknowledges.
+
+        Half the time, the Sentinel that is leading the failover is also slow to reach the others,
+        and clients do not hear from it.
+        """
         with contextlib.ExitStack() as later:
             with frozen(primary.server.pid):
                 promoted = await self._promotion(replicas)
                 untold = [each for each in replicas if each is not promoted]
                 sentinels = {each.sentinel.address for each in self._machines.all}
                 later.enter_context(self._switch.cut(sentinels, _servers(untold)))
-            await asyncio.sleep(self._dice.uniform(0.5, 1.5))
+                if self._dice.random() < 0.5:
+                    leader = await asyncio.to_thread(self._machines.leading_sentinels)
+                    rest = {Switch.CLIENTS, *sentinels, promoted.server.address} - leader
+                    later.enter_context(self._switch.cut(leader, rest))
+            await asyncio.sleep(self._dice.uniform(0.5, 1.2))
 
     async def order_failover(self, primary, replicas):
         """The primary is healthy throughout, and does not learn that it has been replaced."""

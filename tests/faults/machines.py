@@ -150,6 +150,11 @@ class Machines(contextlib.ExitStack):
 
         return wait_until(ask)
 
+    def leading_sentinels(self):
+        """The addresses of those that have a failover under way."""
+        seen = {each.sentinel.address: self._seen_by(each) for each in self.all}
+        return {address for address, it in seen.items() if it and "in_progress" in it["flags"]}
+
     def others(self, machine):
         return [each for each in self.all if each is not machine]
 

@@ -21,7 +21,7 @@ ASK_SECONDS = 1
 _STRAGGLER_SECONDS = 0.2
 _FAILING_OVER = {"o_down", "failover_in_progress"}
 
-ReplicaState = Literal["down", "detached", "attached"]
+ReplicaState = Literal["up", "down", "unheard"]
 
 
 class Report(NamedTuple):
@@ -35,7 +35,7 @@ class Report(NamedTuple):
     trust_seconds: float
     """It will not call the primary down sooner than this."""
     replicas: dict[Node, ReplicaState]
-    """A Sentinel learns within seconds that one is down, but may take ten to learn the rest."""
+    """Right after a failover, the old primary is unheard. It takes a while to be called down."""
     others: list[Node]
     quorum: int
 
@@ -62,12 +62,13 @@ def judge(reports: list[Report], asked_at: float, attached: Collection[Node] = (
         return sum(each.replicas.get(replica, "down") in states for each in vouching) >= majority
 
     # A replica also leaves its primary when it is promoted, perhaps by a Sentinel that is silent.
+    # What the others say of its link is no evidence, since that may be ten seconds old.
     all_vouch = len(vouching) > max(len(each.others) for each in vouching)
     left_out = {
         replica
         for replica in known
         if most_say(replica, "down")
-        or (replica not in attached and (all_vouch or most_say(replica, "down", "detached")))
+        or (replica not in attached and (all_vouch or most_say(replica, "down", "unheard")))
     }
     enough = frozenset(attached) - left_out
     has_none_of_several = not enough and total > 1
@@ -153,7 +154,7 @@ def _fields(flat: list[Any]) -> dict[str, str]:
 def _state(replica: dict[str, str]) -> ReplicaState:
     if "s_down" in replica["flags"]:
         return "down"
-    return "attached" if replica["master-link-status"] == "ok" else "detached"
+    return "up" if replica["runid"] else "unheard"
 
 
 def _node(fields: dict[str, str]) -> Node:

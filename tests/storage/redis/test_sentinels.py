@@ -10,11 +10,11 @@ P, A, B = Node("p", 1), Node("a", 1), Node("b", 1)
 OTHERS = [Node("s", 1), Node("s", 2)]
 
 
-def report(a="attached", b="attached", flags=("master",), seconds=2, primary=P, epoch=1):
+def report(a="up", b="up", flags=("master",), seconds=2, primary=P, epoch=1):
     return Report("id", primary, epoch, frozenset(flags), seconds, {A: a, B: b}, OTHERS, 2)
 
 
-DOWN, DETACHED = report(b="down"), report(b="detached")
+DOWN, UNHEARD = report(b="down"), report(b="unheard")
 PROMOTING = report(b="down", flags=("master", "failover_in_progress"))
 
 
@@ -28,10 +28,10 @@ PROMOTING = report(b="down", flags=("master", "failover_in_progress"))
         pytest.param([DOWN, DOWN, PROMOTING], [A], None, id="a failover has begun"),
         pytest.param([DOWN, report(b="down", flags=("master", "s_down"))], [A], None, id="doubt"),
         pytest.param([report(), report()], [A], None, id="a silent Sentinel may have promoted b"),
-        pytest.param([report()] * 3, [A], {A}, id="none has promoted b"),
-        pytest.param([DETACHED, DETACHED], [A], {A}, id="b is copying the data"),
-        pytest.param([report("detached", "down")] * 2, [A], {A}, id="old news of a"),
-        pytest.param([report("detached", "down")] * 2, [], None, id="no replica is left"),
+        pytest.param([report()] * 3, [A], {A}, id="none has, so b is copying the data"),
+        pytest.param([UNHEARD, UNHEARD], [A], {A}, id="b is the old primary, and is gone"),
+        pytest.param([report("unheard", "down")] * 2, [A], {A}, id="no news of a yet"),
+        pytest.param([report("unheard", "down")] * 2, [], None, id="no replica is left"),
         pytest.param([DOWN, DOWN], [B], None, id="a has left, and b is back"),
     ],
 )
