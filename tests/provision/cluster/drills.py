@@ -12,11 +12,14 @@ import time
 import zipfile
 from pathlib import Path
 
+import websockets
+
+from actors.agent.lifecycle import RESTARTED
 from actors.client import connect
 from actors.client.network import Endpoint
 from actors.errors import RoostError
 from tests.provision.cluster.capture import capture
-from tests.provision.cluster.elastic import gpu, growth, ingresses
+from tests.provision.cluster.elastic import drain, gpu, growth, ingresses
 from tests.provision.cluster.history import history
 from tests.provision.cluster.kit import (
     APP,
@@ -26,6 +29,7 @@ from tests.provision.cluster.kit import (
     agent_on,
     call,
     figures,
+    health,
     machines,
     page,
     until_serving,
@@ -33,12 +37,15 @@ from tests.provision.cluster.kit import (
 from tests.provision.cluster.losses import new_head, waits
 from tests.provision.cluster.machines import (
     OUTSIDE_REDIS,
+    PORT,
+    REDIS_ADDRESS,
     REPO,
     SHARED,
     Project,
     run_isolated,
     start_redis,
 )
+from tests.support.waiting import wait_until
 
 
 async def short():
@@ -191,6 +198,69 @@ async def faults():
     print(f"  both workers are back after {time.monotonic() - started:.0f} s")
 
 
+async def two_nodes():
+    """A head and a worker that serve the app from an outside Redis, without `ray up`."""
+    start_redis()
+    head, worker = machines(2, **OUTSIDE_REDIS)
+    head.start_node("--head", CPU=1)
+    worker.start_node(f"--join={head.address}", CPU=1)
+    Project(APP, head, []).run("roost", "deploy", "--via", head.via)
+    return head, worker
+
+
+async def cut():
+    """A worker that cannot reach Redis gives up its agents, and takes none until it can again."""
+    head, worker = await two_nodes()
+    kinds = ("counter", "shared-counter")
+    own, shared = [Caller(head, kind, await agent_on(worker, head, "a", kind)) for kind in kinds]
+    async with own, shared:
+        with worker.unable_to_reach(REDIS_ADDRESS):
+            started = time.monotonic()
+            # The first of these are sent to the worker before anybody knows of the cut.
+            new = [f"{kind}/new{number}" for kind in kinds for number in range(4)]
+            places = await asyncio.gather(*(call(head, agent, "node") for agent in new))
+            print(f"  new agents answered after {time.monotonic() - started:.1f} s")
+            await asyncio.gather(own.goes_on(), shared.goes_on())
+            places += [await each.client.call("node") for each in (own, shared)]
+            places += [await call(head, f"{agent}-later", "node") for agent in new]
+            assert set(places) == {head.address}
+            status, text = health(worker)
+            assert status == 503 and "takes no agents" in text, text
+        await asyncio.to_thread(wait_until, lambda: health(worker)[0] == 200, PATIENCE)
+        await agent_on(worker, worker, "back")
+    assert (own.drops, own.unknown, shared.drops, shared.unknown) == (0, 0, 0, 0)
+    print(f"  longest wait of a call: {max(own.longest_wait, shared.longest_wait):.1f} s")
+
+
+async def restarts():
+    """Serve replaces an ingress that dies, a node stops in order, and a restarted head recovers."""
+    head, worker = await two_nodes()
+    count = await call(worker, "counter/kept", "increment")
+
+    async def until_it_answers(machine, why):
+        nonlocal count
+        started = time.monotonic()
+        await until_serving(machine)
+        assert await call(machine, "counter/kept", "increment") == (count := count + 1)
+        print(f"  an answer came {time.monotonic() - started:.1f} s after {why}")
+
+    (ingress,) = worker.ingresses()
+    ingress.kill()
+    wait_until(lambda: not worker.listens(PORT))
+    await until_it_answers(worker, "the ingress was killed")
+
+    async with websockets.connect(f"ws://{worker.address}:{PORT}/agents/counter/other") as socket:
+        await asyncio.to_thread(worker.run, "roost", "node", "stop")
+        await socket.wait_closed()
+    assert socket.close_code == RESTARTED, socket.close_code
+
+    head.kill()
+    head.boot()
+    starting = asyncio.create_task(asyncio.to_thread(head.start_node, "--head", CPU=1))
+    await until_it_answers(head, "a new head was started")
+    await starting
+
+
 async def support():
     """The support example on a head and two workers, followed with `roost tail`."""
     head, *workers = machines(3)
@@ -217,7 +287,7 @@ DRILLS = {
     drill.__name__: drill
     for drill in (
         *(short, changes, faults, history, support, growth, ingresses, gpu, capture),
-        *(waits, new_head),
+        *(waits, new_head, cut, restarts, drain),
     )
 }
 

@@ -23,6 +23,7 @@ from tests.provision.cluster.kit import (
     agent_on,
     call,
     figures,
+    health,
     machines,
     page,
     until_serving,
@@ -87,6 +88,54 @@ async def growth(target_load="0.6"):
     await agent_on(spare, spare, "new", "shared-counter")
     computing.cancel()
     await until_node(spare, False, "it stopped")
+
+
+async def drain(target_load="0.6"):
+    """Under steady calls, a spare node is drained, taken back, and removed: [TARGET_LOAD]."""
+    settings = f"target_load = {target_load}\nidle_timeout = 3\n[limits]\nwait_seconds = 120"
+    head, spare = elastic_cluster(settings, CPU=2, roost_slot=4)
+
+    async def until_health(status, why):
+        started = time.monotonic()
+        await asyncio.to_thread(wait_until, lambda: health(spare)[0] == status, PATIENCE)
+        print(f"  its /healthz gave {status} {time.monotonic() - started:.0f} s after {why}")
+
+    async def fill_the_slots(stack):
+        for number in range(5):
+            await stack.enter_async_context(Caller(head, "counter", f"filler{number}", pause=1))
+
+    async with contextlib.AsyncExitStack() as steady:
+        async with contextlib.AsyncExitStack() as fillers:
+            # Only agents that are in the middle of a call cannot be put to sleep to make room.
+            held = [asyncio.create_task(call(head, f"counter/{n}", "hold", 30)) for n in range(5)]
+            await until_serving(spare)
+            await fill_the_slots(fillers)
+            await asyncio.gather(*held)
+            callers = []
+            for kind in ("counter", "shared-counter"):
+                caller = Caller(head, kind, await agent_on(spare, head, "a", kind), pause=0.2)
+                callers.append(await steady.enter_async_context(caller))
+            long_call = call(head, f"counter/{await agent_on(spare, head, 'b')}", "hold", 45)
+            long_call = asyncio.create_task(long_call)
+
+        async def places():
+            return {await each.client.call("node") for each in callers}
+
+        await until_health(503, "the load fell")
+        assert "being drained" in health(spare)[1]
+        await eventually(places, {head.address}, PATIENCE)
+        await long_call
+        await asyncio.to_thread(wait_until, lambda: not spare.listens(PORT), PATIENCE)
+
+        busy = [asyncio.create_task(call(head, f"counter/{n}", "hold", 10)) for n in range(4)]
+        await until_serving(spare)
+        await until_health(200, "the slots ran out again")
+        await asyncio.gather(*busy)
+
+        await until_node(spare, False, "the load fell again")
+        await asyncio.gather(*(each.goes_on() for each in callers))
+    assert not any(each.drops or each.unknown for each in callers)
+    print(f"  longest wait of a call: {max(each.longest_wait for each in callers):.1f} s")
 
 
 async def gpu():

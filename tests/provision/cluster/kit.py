@@ -3,6 +3,7 @@
 import asyncio
 import re
 import time
+import urllib.error
 import urllib.request
 
 from actors.client import connect
@@ -23,6 +24,14 @@ def machines(count, **variables):
 def page(machine, path="/"):
     with urllib.request.urlopen(machine.url + path, timeout=30) as response:
         return response.read().decode()
+
+
+def health(machine):
+    """The status and the text of its `/healthz`."""
+    try:
+        return 200, page(machine, "/healthz")
+    except urllib.error.HTTPError as error:
+        return error.code, error.read().decode()
 
 
 async def until_serving(*nodes):
