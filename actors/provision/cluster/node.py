@@ -30,6 +30,7 @@ from actors.runtime.node_environment import (
 _POLL_SECONDS = 0.25
 _STOP_SECONDS = 10
 _RETRY_SECONDS = 3
+_LIBRARIES_FILE = "libraries"
 _RAY_LOGS = {
     "RAY_LOG_TO_STDERR": "0",
     "RAY_BACKEND_LOG_LEVEL": "warning",
@@ -91,12 +92,20 @@ def _keep_ingresses_running() -> None:
     keep_ingresses_running()
 
 
+def _last_libraries() -> list[str]:
+    """Those of the release that this node served before it restarted, and will likely serve."""
+    file = node_folder() / _LIBRARIES_FILE
+    return file.read_text().split() if file.exists() else []
+
+
 def _follow_the_head(launcher: Launcher) -> None:
     reporter, preloaded = load.NodeReporter(), None
     while True:
         if desired := control_plane.desired_state():
             if desired.libraries != preloaded:
                 launcher.preload(preloaded := desired.libraries)
+                with contextlib.suppress(OSError):
+                    (node_folder() / _LIBRARIES_FILE).write_text(" ".join(preloaded))
             Mark.DRAINING.set(reporter.node in control_plane.drain_plan().draining)
             reporter.step(desired.settings.target_load)
         time.sleep(_POLL_SECONDS)
@@ -123,7 +132,7 @@ def main() -> None:
     for mark in Mark:
         mark.set(False)
     with ProcessGroup() as group, Launcher(group, variables, _RAY_LOGS) as launcher:
-        launcher.preload([])
+        launcher.preload(_last_libraries())
         processes = _start_ray(launcher, is_head, slots)
         threading.Thread(target=_end_when_ray_does, args=[processes], daemon=True).start()
         control_plane.connect()
