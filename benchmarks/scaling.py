@@ -1,4 +1,4 @@
-"""`python -m benchmarks.scaling`: calls a second and agents held on 1, 2 and 4 nodes.
+"""`python -m benchmarks.scaling`: calls a second on 1, 2 and 4 nodes that are full of agents.
 
 Each node is capped to the same share of a core. The head has Redis, no agents and no cap. This
 needs root, sshd and version 1 of the `cpu` control group. `--quick` only shows that it runs.
@@ -14,6 +14,7 @@ from pathlib import Path
 import psutil
 from redis import Redis
 
+from actors.provision.processes import allow_many_open_files
 from benchmarks.harness.clients import Socket
 from tests.provision.cluster.machines import HOME, PORT, REPO, Machine, Project, run_isolated
 from tests.support.waiting import wait_until
@@ -22,7 +23,9 @@ QUICK = "--quick" in sys.argv
 SIZES = (1, 2) if QUICK else (1, 2, 4)
 CORE_SHARE = 0.15
 CALLERS_PER_NODE = 64
-HELD_PER_NODE = 20 if QUICK else 1000
+HELD_PER_NODE = 100 if QUICK else 3000
+"""The most that a node may keep awake. More are woken, so that every node reaches it."""
+WOKEN_PER_NODE = HELD_PER_NODE * 5 // 4
 SECONDS = 2 if QUICK else 12
 IDLE_SECONDS = 1 if QUICK else 5
 
@@ -81,8 +84,17 @@ async def open_agents(nodes, prefix, count):
             f"{nodes[n % len(nodes)].url}/agents/shared-counter/{prefix}-{len(nodes)}-{n}"
             for n in range(start, min(start + 100, count))
         )
-        sockets += await asyncio.gather(*map(Socket.open, urls))
+        batch = await asyncio.gather(*map(Socket.open, urls))
+        assert set(await asyncio.gather(*(each.call("increment") for each in batch))) == {1}
+        sockets += batch
     return sockets
+
+
+async def agents_awake(sockets, nodes):
+    """How many the nodes say that they have in memory. Each must be full."""
+    awake = dict(await asyncio.gather(*(each.call("neighbours") for each in sockets)))
+    assert all(awake[node.address] >= HELD_PER_NODE for node in nodes), awake
+    return sum(awake.values())
 
 
 async def measure(redis, nodes):
@@ -90,11 +102,16 @@ async def measure(redis, nodes):
     await asyncio.sleep(IDLE_SECONDS)
     redis_when_idle = (redis_seconds(redis) - before) / IDLE_SECONDS
 
+    empty, stored = megabytes(nodes), redis.info("memory")["used_memory"]
+    idle = await open_agents(nodes, "held", WOKEN_PER_NODE * len(nodes))
     sockets, answered = await open_agents(nodes, "busy", CALLERS_PER_NODE * len(nodes)), 0
+    held = await agents_awake(sockets, nodes)
+    each_held = (megabytes(nodes) - empty) * 1000 / held
+    each_stored = (redis.info("memory")["used_memory"] - stored) / (len(idle) + len(sockets))
 
     async def keep_calling(socket):
         nonlocal answered
-        count = 0
+        count = 1
         while True:
             assert await socket.call("increment") == (count := count + 1)
             answered += 1
@@ -110,16 +127,12 @@ async def measure(redis, nodes):
         await asyncio.sleep(SECONDS)
         after = (answered, time.monotonic(), cpu_seconds(processes), redis_seconds(redis))
     assert not any(caller.done() for caller in callers)
+    await agents_awake(sockets, nodes)
     for caller in callers:
         caller.cancel()
     calls, seconds, on_nodes, on_redis = (b - a for a, b in zip(before, after, strict=True))
 
-    empty, stored = megabytes(nodes), redis.info("memory")["used_memory"]
-    held = await open_agents(nodes, "held", HELD_PER_NODE * len(nodes))
-    assert set(await asyncio.gather(*(each.call("increment") for each in held))) == {1}
-    each_held = (megabytes(nodes) - empty) * 1000 / len(held)
-    each_stored = (redis.info("memory")["used_memory"] - stored) / len(held)
-    for socket in sockets + held:
+    for socket in sockets + idle:
         socket.close()
     return {
         "nodes": len(nodes),
@@ -127,9 +140,9 @@ async def measure(redis, nodes):
         "cores used by a node": round(on_nodes / seconds / len(nodes), 3),
         "node microseconds a call": round(on_nodes / calls * 1e6),
         "Redis microseconds a call": round(on_redis / calls * 1e6),
-        "agents held": len(held),
+        "agents held": held,
         "KB an agent held": round(each_held, 1),
-        "Redis bytes an agent held": round(each_stored),
+        "Redis bytes an agent": round(each_stored),
         "cores used by Redis when idle": round(redis_when_idle, 4),
         "load average": round(psutil.getloadavg()[0], 1),
     }
@@ -137,11 +150,14 @@ async def measure(redis, nodes):
 
 def main():
     run_isolated("benchmarks.scaling")
+    allow_many_open_files()
     head, nodes = Machine(1), []
     head.start_node("--head", CPU=0, roost_slot=0)
     project = Project(REPO / "tests/provision/cluster/app", head, [])
     limits = "sockets_per_user", "messages_per_second", "new_agents_per_hour"
-    (project.root / "roost.toml").write_text("".join(f"limits.{n} = 1000000\n" for n in limits))
+    settings = [f"limits.{name} = 1000000" for name in limits]
+    settings += [f"agents_per_shared_host = {HELD_PER_NODE}", "idle_timeout = 3600"]
+    (project.root / "roost.toml").write_text("\n".join(settings))
     for size in SIZES:
         while len(nodes) < size:
             nodes.append(Machine(len(nodes) + 2))

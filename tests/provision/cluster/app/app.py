@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from actors import Agent, Anyone, App, Public, Workflow, rpc
 
 VERSION = "one"
+AWAKE: set[str] = set()
 
 
 class Count(BaseModel):
@@ -47,6 +48,17 @@ class Counter(Agent[Count]):
 
 class SharedCounter(Counter):
     placement = "shared"
+
+    def on_start(self) -> None:
+        AWAKE.add(self.name)
+
+    def on_stop(self) -> None:
+        AWAKE.discard(self.name)
+
+    @rpc
+    def neighbours(self) -> tuple[str, int]:
+        """Its node, and how many agents are awake in its process."""
+        return self.node(), len(AWAKE)
 
 
 class Slow(Workflow):
