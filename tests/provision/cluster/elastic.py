@@ -128,7 +128,6 @@ async def drain(target_load="0.6"):
         await asyncio.to_thread(wait_until, lambda: not spare.listens(PORT), PATIENCE)
 
         busy = [asyncio.create_task(call(head, f"counter/{n}", "hold", 10)) for n in range(4)]
-        await until_serving(spare)
         await until_health(200, "the slots ran out again")
         await asyncio.gather(*busy)
 

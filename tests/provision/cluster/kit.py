@@ -27,11 +27,13 @@ def page(machine, path="/"):
 
 
 def health(machine):
-    """The status and the text of its `/healthz`."""
+    """The status and the text of its `/healthz`. The status is None if it does not answer."""
     try:
         return 200, page(machine, "/healthz")
     except urllib.error.HTTPError as error:
         return error.code, error.read().decode()
+    except OSError as error:
+        return None, str(error)
 
 
 async def until_serving(*nodes):
