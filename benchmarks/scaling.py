@@ -102,12 +102,12 @@ async def measure(redis, nodes):
     await asyncio.sleep(IDLE_SECONDS)
     redis_when_idle = (redis_seconds(redis) - before) / IDLE_SECONDS
 
+    sockets, answered = await open_agents(nodes, "busy", CALLERS_PER_NODE * len(nodes)), 0
     empty, stored = megabytes(nodes), redis.info("memory")["used_memory"]
     idle = await open_agents(nodes, "held", WOKEN_PER_NODE * len(nodes))
-    sockets, answered = await open_agents(nodes, "busy", CALLERS_PER_NODE * len(nodes)), 0
     held = await agents_awake(sockets, nodes)
     each_held = (megabytes(nodes) - empty) * 1000 / held
-    each_stored = (redis.info("memory")["used_memory"] - stored) / (len(idle) + len(sockets))
+    each_stored = (redis.info("memory")["used_memory"] - stored) / len(idle)
 
     async def keep_calling(socket):
         nonlocal answered
