@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-Template = Literal["starter", "support", "mcp-chat", "playground"]
+Template = Literal["starter", "assistant", "support", "mcp-chat", "playground"]
 
 _IN_WHEEL = Path(__file__).parents[1] / "web" / "resources"
 RESOURCES = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[2]

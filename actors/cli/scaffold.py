@@ -15,6 +15,7 @@ from actors.web import built_in_page
 
 _WEB_FILES = ("package.json", "tsconfig.json", "biome.json", "vite.shared.js", ".npmrc")
 _IGNORED = (".git", ".venv", ".DS_Store")
+_EXTRAS = {"assistant": "[knowledge]"}
 _MAX_NAME_LENGTH = 63
 _ENV = ".env"
 _CLUSTER_NAME = re.compile(r"(?<=^cluster_name: ).*|(?<=GroupName: ).*", re.MULTILINE)
@@ -51,7 +52,9 @@ def project_files(name: str, template: Template) -> dict[str, bytes]:
     values = {
         "{{name}}": name,
         "{{python}}": roost.metadata["Requires-Python"],
-        "{{roost}}": json.dumps(requirement_for(roost), ensure_ascii=False),
+        "{{roost}}": json.dumps(
+            requirement_for(roost, _EXTRAS.get(template, "")), ensure_ascii=False
+        ),
     }
     files = {
         # The suffix .in keeps git and ruff from reading a template as their own settings.
@@ -65,6 +68,8 @@ def project_files(name: str, template: Template) -> dict[str, bytes]:
     files["aws-stack.yaml"] = (RESOURCES / "deploy" / "aws-stack.yaml").read_bytes()
     files["cluster.yaml"] = _CLUSTER_NAME.sub(f'"{name}"', cluster).encode()
     files |= {file.name: file.read_bytes() for file in example.glob("*.py")}
+    if (settings := example / "roost.toml").exists():
+        files["roost.toml"] += b"\n" + settings.read_bytes()
     files |= {f"web/{file}": (web / file).read_bytes() for file in _WEB_FILES}
     for source, target in (
         (built_in_page(template), "public/"),
@@ -82,17 +87,17 @@ def project_files(name: str, template: Template) -> dict[str, bytes]:
     return files
 
 
-def requirement_for(roost: Distribution) -> str:
+def requirement_for(roost: Distribution, extras: str = "") -> str:
     """Return a requirement that points to where this copy of Roost was installed from.
 
     The name alone would install whatever package an index has under that name.
     """
     origin = json.loads(roost.read_text("direct_url.json") or "null")
     if origin is None:
-        return f"{roost.name}>={roost.version}"
+        return f"{roost.name}{extras}>={roost.version}"
     if vcs := origin.get("vcs_info"):
-        return f"{roost.name} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
-    return f"{roost.name} @ {origin['url']}"
+        return f"{roost.name}{extras} @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"
+    return f"{roost.name}{extras} @ {origin['url']}"
 
 
 def _adapt_example(source: str, name: str, template: Template) -> str:

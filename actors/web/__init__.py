@@ -5,7 +5,7 @@ from typing import Literal, get_args
 
 from actors.errors import SetupError
 
-Page = Literal["starter", "support", "mcp-chat", "playground", "console"]
+Page = Literal["starter", "assistant", "support", "mcp-chat", "playground", "console"]
 
 _HERE = Path(__file__).parent
 

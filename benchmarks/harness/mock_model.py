@@ -69,8 +69,17 @@ async def _answer(request: web.Request) -> web.StreamResponse:
     return response
 
 
+async def _embed(request: web.Request) -> web.Response:
+    from actors.testing.model_tasks import word_vector  # Slow, and most benchmarks do not embed.
+
+    texts = msgspec.json.decode(await request.read())["input"]
+    data = [{"index": at, "embedding": word_vector(text)} for at, text in enumerate(texts)]
+    return web.Response(body=msgspec.json.encode({"data": data}), content_type="application/json")
+
+
 if __name__ == "__main__":
     app = web.Application()
     app.router.add_post("/v1/chat/completions", _answer)
+    app.router.add_post("/v1/embeddings", _embed)
     loop = uvloop.new_event_loop()
     web.run_app(app, host="127.0.0.1", port=int(sys.argv[1]), access_log=None, loop=loop)

@@ -11,6 +11,7 @@ import wave
 
 from aiohttp import web
 
+from actors.features.threads import titles
 from tests.support import provider as mock
 
 MARKUP = """<img src=x onerror="window.ran=1"><script>window.ran=1</script><b id="markup">b</b>"""
@@ -30,6 +31,8 @@ CALLS = {
     "Delegate: (.*)": ("ask_deputy", "request"),
     "Leave for later: (.*)": ("ask_later", "request"),
     "Refund (.*)": ("refund", "item"),
+    "(?s).*Look up (.*)": ("search_documents", "query"),
+    "Remember that (.*)": ("remember", "text"),
 }
 SAYINGS = {
     "Show me Markdown": (
@@ -70,6 +73,8 @@ class Model:
         text = last["content"]
         if isinstance(text, list):
             text = " ".join(part.get("text", "[a picture]") for part in text)
+        if body["messages"][0]["content"] == titles.INSTRUCTIONS:
+            return await mock.says(" ".join(text.split()[:4]))(request)
         if "response_format" in body:
             return await mock.says('{"priority": "high"}')(request)
         if "Lima" in text and last["role"] == "tool" and not self.mended:

@@ -53,14 +53,14 @@ async def with_files(chat: Instance, messages: Sequence[UIMessage]) -> list[UIMe
     for message in reversed(messages):
         parts = list(message["parts"])
         for at, part in enumerate(parts if message["role"] == "user" else ()):
-            if part["type"] == "file" and (target := _referred_to(chat, part["url"])):
+            if part["type"] == "file" and (target := referred_to(chat, part["url"])):
                 parts[at], size = await _for_model(chat, *target, min(room, _FILE_BYTES))
                 room -= size
         shown.append(message | {"parts": parts})
     return shown[::-1]
 
 
-def _referred_to(chat: Instance, url: str) -> tuple[str, str] | None:
+def referred_to(chat: Instance, url: str) -> tuple[str, str] | None:
     """The agent and the path. The app may be under any host or path, so those are ignored."""
     for agent in () if url.startswith("data:") else lineage(chat.id):
         segments = path_of(agent).split("/")

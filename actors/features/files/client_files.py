@@ -44,6 +44,9 @@ class ClientFiles(Feature[Any]):
     def may_read(self, path: str) -> bool:
         return self.readable is not None and path.startswith(checked_prefix(self.readable))
 
+    def may_write(self, path: str) -> bool:
+        return self.writable is not None and path.startswith(checked_prefix(self.writable))
+
     def listed_prefix(self, wanted: str) -> str:
         """Narrow a listing to what may be read."""
         if self.readable is not None and (prefix := checked_prefix(self.readable)).startswith(

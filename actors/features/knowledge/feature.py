@@ -19,12 +19,14 @@ from actors.features.files.api import Files
 from actors.features.files.client_files import ClientFiles, FileFeature, client_files_in
 from actors.features.files.file import File
 from actors.features.knowledge import model_tools, shelves
+from actors.features.knowledge.attached import Attached
 from actors.features.knowledge.document import Document, Passage
 from actors.features.knowledge.index import Row
 from actors.features.knowledge.library import FRAME, UNREAD, Library
 from actors.features.knowledge.ranking import Candidates
 from actors.features.knowledge.reader import ReadLimits
 from actors.features.tools import Tool, instruction_source, tool_source
+from actors.protocol.ui_messages import UIMessage
 from actors.settings import MIB
 from actors.storage.tiers.file_contents import FILES_PART
 
@@ -70,6 +72,10 @@ class Knowledge(FileFeature):
         if not self._is_open_to_clients(self.agent):
             library.watchers = lambda frame: None
         return library
+
+    @cached_property
+    def _attached(self) -> Attached:
+        return Attached(instance_of(self.agent), self.kv)
 
     # For server code
 
@@ -193,7 +199,23 @@ class Knowledge(FileFeature):
             self.library.remove(file.path)
             self._start(self.erase)
 
+    @on_event("message_stored")
+    def message_stored(self, message: UIMessage) -> None:
+        if self._attached.note(message):
+            self._start(self.drop_attachments)
+
+    @on_event("messages_removed")
+    def messages_removed(self, ids: list[str]) -> None:
+        if self._attached.forget(ids):
+            self._start(self.drop_attachments)
+
     # The names in `callable_as` are stored with jobs, so they must not change.
+
+    @callable_as("_drop_attachments")
+    async def drop_attachments(self) -> None:
+        """It is a job because an edit removes one message before it stores the next."""
+        for path in self._attached.take_unused():
+            await Files.of(self.agent).delete(path)
 
     @callable_as("_read_document")
     async def read(self) -> None:

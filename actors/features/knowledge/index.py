@@ -30,7 +30,7 @@ INSERT INTO roost_document_terms (roost_document_terms, rank) VALUES ('secure-de
 _SPAN = 2**20
 """A passage's id is its document's times this, plus its number. So a document is a range of ids."""
 _CANDIDATES = 30
-_ERASED_AT_ONCE = 8
+_ERASED_AT_ONCE = 4
 
 _LIVE = f"/ {_SPAN} IN (SELECT id FROM roost_documents)"
 _AMONG = "IN (SELECT value FROM json_each(?))"

@@ -324,3 +324,24 @@ async def test_a_file_inside_a_message_moves_to_the_files(roost, tmp_path):
     assert first == third == (await read(thread, "a.pdf"))["url"]
     assert (await roost.http_as(ADA).get(second)).content == b"Another file of that name."
     assert (await thread.call("find", "gate"))[0][:2] == ["a.pdf", "page 2"]
+
+
+async def test_an_attachment_goes_with_the_last_of_its_messages(roost, home):
+    thread = await new_thread(roost)
+    attached, shared = await add(thread, "a.pdf", HANDBOOK), await add(home, "b.txt", b"Shared")
+    await add(thread, "c.txt", b"Never attached")
+    prompt, reply = await say(thread, "Here.", attached["url"], shared["url"])
+    [listed] = await home.call("list_threads")
+    id = await home.call("fork_thread", listed["id"], reply["id"])
+    fork = await roost.connect(Assistant, id, owner=Home.named("ada"), user=ADA)
+
+    for agent in (thread, fork):
+        async with Chat(agent) as chat:
+            await chat.edit(prompt["id"], "Without it.")
+            await roost.settle()
+            assert len(await agent.files.list()) == 2  # The earlier version still has it.
+            await chat.clear()
+        await roost.settle()
+        assert [file.path for file in await agent.files.list()] == ["c.txt"]
+        assert "ZX81" not in str(await agent.call("find", "gate"))
+    assert len(await home.files.list()) == 1

@@ -1,13 +1,18 @@
-import { type ReactNode, Suspense, useRef, useState } from "react";
+import { type ReactNode, Suspense, useEffect, useRef, useState } from "react";
 import { Action, Ask } from "../ui/actions";
 import { Empty, Problem } from "../ui/basics";
 import { Offline, useConnected } from "../ui/offline";
 import { Composer } from "./Composer";
 import { replyToRetry } from "./endings";
 import type { ChatAgent } from "./exchange";
+import type { Document } from "./files";
 import { Message } from "./Message";
+import { MessageActions } from "./MessageActions";
 import { SubAgents } from "./SubAgentCard";
+import { UploadList, useDrop } from "./Uploads";
 import { type Tools, useConversation } from "./useConversation";
+import { type Upload, type Uploads, useUploads } from "./useUploads";
+import type { Versions } from "./useVersions";
 import "./chat.css";
 
 export type ChatProps = {
@@ -16,23 +21,52 @@ export type ChatProps = {
   suggestions?: string[];
   /** The agent's `@tool(client=True)` methods, which run here. */
   tools?: Tools;
+  /** From `useDocuments`. With it, files can be attached. */
+  documents?: Document[];
+  /** From `useVersions`. With it, messages can be edited and answered again. */
+  versions?: Versions;
+  /** Makes a new chat with the messages up to that one. It needs `versions`. */
+  fork?: (messageId: string) => unknown;
+  /** A message may be sent while a reply is being written. The agent's `overlap` decides the rest. */
+  overlaps?: boolean;
+  /** The id of a message to scroll to. */
+  found?: string;
   /** Shown after the newest message. */
   children?: ReactNode;
 };
 
 export function Chat(props: ChatProps) {
+  const all = useUploads(props.agent);
+  const uploads = props.documents && all;
   return (
-    <div className="chat">
+    <div className="chat" {...useDrop(uploads?.add)}>
       <Suspense fallback={<Empty title="Loading…" />}>
         <SubAgents agent={props.agent}>
-          <Conversation {...props} />
+          <Conversation {...props} uploads={uploads} />
         </SubAgents>
       </Suspense>
     </div>
   );
 }
 
-function Conversation({ agent, greeting, suggestions = [], tools = {}, children }: ChatProps) {
+const filePartsOf = (uploads: Upload[]) =>
+  uploads.flatMap(({ name: filename, stored }) =>
+    stored
+      ? [{ type: "file" as const, url: stored.url, mediaType: stored.media_type, filename }]
+      : [],
+  );
+
+function Conversation(props: ChatProps & { uploads?: Uploads }) {
+  const {
+    agent,
+    greeting,
+    suggestions = [],
+    tools = {},
+    uploads,
+    versions,
+    found,
+    children,
+  } = props;
   const chat = useConversation(agent, tools);
   const { messages, busy, sending, showMore } = chat;
   const connected = useConnected(agent);
@@ -42,6 +76,13 @@ function Conversation({ agent, greeting, suggestions = [], tools = {}, children 
   const field = useRef<HTMLTextAreaElement>(null);
   const retryable = replyToRetry(messages);
 
+  const oldest = messages[0]?.id;
+  const mustGoBack = Boolean(found && showMore && !messages.some(({ id }) => id === found));
+  // This runs once for each page of earlier messages.
+  useEffect(() => {
+    if (mustGoBack) showMore?.().catch(setProblem);
+  }, [mustGoBack, oldest]);
+
   // The button that was pressed goes away, so the focus needs another place.
   function turnToNewest() {
     setProblem(undefined);
@@ -50,7 +91,10 @@ function Conversation({ agent, greeting, suggestions = [], tools = {}, children 
   }
   function send(text: string) {
     turnToNewest();
-    chat.send(text).catch((error) => {
+    const attached = uploads?.arrived ?? [];
+    uploads?.drop(attached);
+    chat.send(text, filePartsOf(attached)).catch((error) => {
+      uploads?.putBack(attached);
       setProblem(error);
       setDraft((typedSince) => (typedSince ? `${text}\n${typedSince}` : text));
     });
@@ -99,6 +143,18 @@ function Conversation({ agent, greeting, suggestions = [], tools = {}, children 
                 key={message.id}
                 message={message}
                 answer={chat.answer}
+                found={message.id === found}
+                actions={
+                  versions && (
+                    <MessageActions
+                      message={message}
+                      chat={chat}
+                      versions={versions[message.id]}
+                      fork={props.fork}
+                      onReplaced={() => log.current?.focus({ preventScroll: true })}
+                    />
+                  )
+                }
                 retry={
                   message === retryable && !busy
                     ? () => attempt(() => chat.retry(message))
@@ -116,11 +172,14 @@ function Conversation({ agent, greeting, suggestions = [], tools = {}, children 
       <div className="column below">
         <Offline socket={agent} />
         <Problem error={problem ?? chat.refusal} />
+        {uploads && <UploadList uploads={uploads} documents={props.documents ?? []} />}
         <Composer
           ref={field}
           text={draft}
           setText={setDraft}
           busy={busy || sending}
+          overlaps={props.overlaps}
+          uploads={uploads}
           send={send}
           stop={() => attempt(chat.stop)}
         />

@@ -4,7 +4,8 @@ import type { UIMessage } from "ai";
 import { requireConnection, type Socket } from "../ui/offline";
 import { refusalText } from "./words";
 
-export type ChatAgent = Parameters<typeof useAgentChat>[0]["agent"] & Socket;
+export type ChatAgent = Parameters<typeof useAgentChat>[0]["agent"] &
+  Socket & { call(method: string, args?: unknown[]): Promise<unknown> };
 
 type Frame = {
   type: string;

@@ -1,5 +1,5 @@
 import { useAgentChat } from "@cloudflare/ai-chat/react";
-import { generateId, isToolUIPart, type UIMessage } from "ai";
+import { type FileUIPart, generateId, isToolUIPart, type UIMessage } from "ai";
 import { useEffect, useState } from "react";
 import { requireConnection } from "../ui/offline";
 import { endingOf } from "./endings";
@@ -9,6 +9,11 @@ import { refusalText } from "./words";
 
 export type Tools = Record<string, (input: unknown) => unknown>;
 export type Answer = { toolCallId: string; approved: boolean };
+
+export type Conversation = ReturnType<typeof useConversation>;
+
+export const textOf = ({ parts }: UIMessage) =>
+  parts.flatMap((part) => (part.type === "text" ? [part.text] : [])).join("\n\n");
 
 const RENDER_MILLISECONDS = 40;
 
@@ -30,8 +35,11 @@ export function useConversation(agent: ChatAgent, tools: Tools) {
   const [unsentId, setUnsentId] = useState<string>();
   const [refusal, setRefusal] = useRefusal(agent);
 
-  async function send(text: string) {
-    const message: UIMessage = { id: generateId(), role: "user", parts: [{ type: "text", text }] };
+  const earlier = useEarlier(agent, chat.messages, unsentId);
+
+  async function send(text: string, files: FileUIPart[] = []) {
+    const parts = [...files, ...(text ? [{ type: "text" as const, text }] : [])];
+    const message: UIMessage = { id: generateId(), role: "user", parts };
     const isSent = ({ id }: UIMessage) => id === message.id;
     requireConnection(agent);
     setRefusal(undefined);
@@ -50,13 +58,45 @@ export function useConversation(agent: ChatAgent, tools: Tools) {
     }
   }
 
-  // The hook's `regenerate` would delete the reply and all after it, and run its tools again.
-  function retry({ id, role }: UIMessage) {
-    const body = JSON.stringify({ trigger: "retry-message", messages: [{ id, role }] });
+  // The hook's own ways to do these know only the newest messages, and show the change too soon.
+  function request(trigger: string, message: object, isDone: (stored: UIMessage[]) => boolean) {
+    const init = { body: JSON.stringify({ trigger, messages: [message] }) };
     return exchange(
       agent,
-      () => post(agent, "use_chat_request", { id: generateId(), init: { body } }),
-      (stored) => stored.some((each) => each.id === id && endingOf(each).retriedBy),
+      () => post(agent, "use_chat_request", { id: generateId(), init }),
+      isDone,
+    );
+  }
+
+  async function edit(message: UIMessage, text: string) {
+    if (!text) throw new Error("A message cannot be empty.");
+    if (text === textOf(message)) return regenerateFrom(message);
+    const parts = [...message.parts.filter(({ type }) => type !== "text"), { type: "text", text }];
+    const isEdited = (each: UIMessage) => each.id === message.id && textOf(each) === text;
+    await request("submit-message", { ...message, parts }, (stored) => stored.some(isEdited));
+  }
+
+  const promptOf = (reply: UIMessage) =>
+    earlier.messages
+      .slice(0, earlier.messages.indexOf(reply))
+      .findLast(({ role }) => role === "user");
+
+  function regenerateFrom(prompt: UIMessage) {
+    const last = earlier.messages.at(-1);
+    const isReplaced = (stored: UIMessage[]) =>
+      last === prompt || !stored.some(({ id }) => id === last?.id);
+    return request("regenerate-message", prompt, isReplaced);
+  }
+
+  async function switchTo(versionId: string) {
+    requireConnection(agent);
+    await agent.call("switch_version", [versionId]);
+  }
+
+  // The hook's `regenerate` would hide the reply and all after it, and run its tools again.
+  function retry({ id, role }: UIMessage) {
+    return request("retry-message", { id, role }, (stored) =>
+      stored.some((each) => each.id === id && endingOf(each).retriedBy),
     );
   }
 
@@ -85,12 +125,16 @@ export function useConversation(agent: ChatAgent, tools: Tools) {
   }
 
   return {
-    ...useEarlier(agent, chat.messages, unsentId),
+    ...earlier,
     busy: chat.isStreaming || chat.isRecovering || chat.status === "submitted",
     sending: Boolean(unsentId),
     refusal,
     send,
     retry,
+    edit,
+    promptOf,
+    regenerate: (reply: UIMessage) => regenerateFrom(promptOf(reply) as UIMessage),
+    switchTo,
     clear,
     answer,
     stop,

@@ -14,12 +14,44 @@ export class Refusal extends Error {
 }
 
 export async function send(url: string, init: RequestInit = {}): Promise<Response> {
-  const [headers, user] = [new Headers(init.headers), expectedUser()];
-  if (user) headers.set("x-roost-expected-user", encodeURIComponent(user));
-  const response = await fetch(url, { ...init, headers }).catch((error: Error) => {
-    const doubt = init.method ? " If the request reached it, it may have been carried out." : "";
-    throw error.name === "AbortError" ? error : new Error(`The server is not answering.${doubt}`);
+  const response = await fetch(url, { ...init, headers: withUser(init.headers) }).catch(
+    (error: Error) => {
+      const doubt = init.method ? " If the request reached it, it may have been carried out." : "";
+      throw error.name === "AbortError" ? error : new Error(`The server is not answering.${doubt}`);
+    },
+  );
+  return checked(response);
+}
+
+type UploadOptions = {
+  headers?: HeadersInit;
+  signal: AbortSignal;
+  onProgress: (share: number) => void;
+};
+
+/** `fetch` does not tell how much of a body it has sent. */
+export async function upload<T>(url: string, file: Blob, options: UploadOptions): Promise<T> {
+  const request = new XMLHttpRequest();
+  request.open("PUT", url);
+  for (const [name, value] of withUser(options.headers)) request.setRequestHeader(name, value);
+  request.upload.onprogress = ({ loaded, total }) => options.onProgress(total ? loaded / total : 1);
+  options.signal.throwIfAborted();
+  options.signal.addEventListener("abort", () => request.abort());
+  await new Promise((resolve) => {
+    request.onloadend = resolve;
+    request.send(file);
   });
+  if (!request.status) throw new Error("The upload was cut off. Try again.");
+  return (await checked(new Response(request.responseText, { status: request.status }))).json();
+}
+
+function withUser(given?: HeadersInit) {
+  const [headers, user] = [new Headers(given), expectedUser()];
+  if (user) headers.set("x-roost-expected-user", encodeURIComponent(user));
+  return headers;
+}
+
+async function checked(response: Response) {
   if (response.status === 401) await checkSession();
   if (!response.ok) throw new Refusal(await complaintOf(response), response.status);
   return response;

@@ -1,0 +1,21 @@
+import type { FileUIPart } from "ai";
+import { Download } from "lucide-react";
+import { useState } from "react";
+import { isOwnFile, nameOf } from "./files";
+
+export function FilePart({ part: { url, mediaType, filename } }: { part: FileUIPart }) {
+  const [isBroken, setIsBroken] = useState(false);
+  const name = filename ?? (isOwnFile(url) ? nameOf(url) : mediaType);
+  const isPicture = isOwnFile(url) ? mediaType.startsWith("image/") : url.startsWith("data:image/");
+  if (isPicture && !isBroken) return <img src={url} alt={name} onError={() => setIsBroken(true)} />;
+  return isOwnFile(url) ? <DownloadLink url={url} name={name} /> : <code>{name}</code>;
+}
+
+export function DownloadLink({ url, name }: { url: string; name: string }) {
+  return (
+    <a className="button download" href={url} download aria-label={`Download ${name}`}>
+      <Download />
+      <span className="clip">{name}</span>
+    </a>
+  );
+}
