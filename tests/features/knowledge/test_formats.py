@@ -15,10 +15,10 @@ def read(name, data):
 
 
 def test_a_pdf_is_read_by_page_whatever_its_name():
-    data = samples.pdf("Café au lait is wonder-\nful today", "", "The end")
+    data = samples.pdf("Café au lait is wonder-\nful today", "", "The end " + ". " * 40 + "9")
     assert read("notes.txt", data) == [
         ("page 1", "Café au lait is wonderful today"),
-        ("page 3", "The end"),
+        ("page 3", "The end ... 9"),
     ]
 
 

@@ -1,5 +1,6 @@
 """PDF, by PDFium, which is the reader in Chrome."""
 
+import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
@@ -11,6 +12,8 @@ from actors.features.knowledge.formats.blocks import Block, Note, Unreadable
 _STAMP_LENGTH = 60
 """Scanners add a page number or their name as text."""
 _PAGES_NAMED = 10
+_DOTTED_LINE = re.compile(r"(?:\. ?){5,}")
+"""In a table of contents, each dot would cost a token."""
 _OCR = "Run it through text recognition (OCR), and add it again."
 
 
@@ -30,7 +33,7 @@ def read(file: BinaryIO) -> Iterator[Block | Note]:
             page.close()
             page = document[number - 1]
         # PDFium marks a hyphen that only breaks a word at the end of a line. Passages drop it.
-        text = page.get_textpage().get_text_range()
+        text = _DOTTED_LINE.sub("... ", page.get_textpage().get_text_range())
         if len(text.strip()) < _STAMP_LENGTH and _is_picture(page):
             scanned.append(number)
         yield Block(text, number / len(document), f"page {number}", number)
