@@ -1,12 +1,16 @@
 """A short run on a replicated Redis. The long one is `python -m tests.faults --replicated`."""
 
 import asyncio
+from contextlib import closing
 
 import pytest
 
 from actors.errors import SetupError
+from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.replication import NOTHING, Need
+from actors.storage.redis.store import RedisStore
 from actors.storage.redis.topology import Topology
+from tests.faults.failovers import frozen
 from tests.faults.machines import NAME, Machines
 from tests.faults.nemesis import StoreNemesis
 from tests.faults.store_workload import StoreWorkload
@@ -39,6 +43,16 @@ async def test_a_quorum_that_is_no_majority_is_refused(machines):
         await check(machines.url)
     for each in machines.all:
         each.sentinel.client.sentinel_set(NAME, "quorum", 2)
+
+
+async def test_a_read_in_a_thread_follows_the_failover_of_a_frozen_primary(machines):
+    with closing(RedisStore(machines.url, "reader", wait_seconds=3600)) as store:
+        records = RedisAppStore(store)
+        await records.put("a", b"1", 600)
+        assert await asyncio.to_thread(records.read, "a") == b"1"
+        with frozen(machines.primary().server.pid):
+            assert await asyncio.wait_for(asyncio.to_thread(records.read, "a"), 60) == b"1"
+    await asyncio.to_thread(machines.settle)
 
 
 async def test_nothing_is_lost_with_any_one_machine(machines):

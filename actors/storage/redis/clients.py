@@ -18,12 +18,18 @@ from actors.storage.redis.keys import APP_TAG
 from actors.storage.redis.topology import Topology, topology_of
 
 _NOT_PRIMARY = (AskError, ReadOnlyError)
+_WATCH_SECONDS = 0.5
+_PATIENT_SECONDS = 4
+"""A client with a longer timeout watches for a failover while it waits."""
 
 
-def blocking_client(url: str, timeout: float, *, waits: bool = True) -> redis.Redis:
+def blocking_client(
+    url: str, timeout: float, *, waits: bool = True, node: Node | None = None
+) -> redis.Redis:
     """A client for the keys that belong to no agent. Use it in a thread, or for short reads.
 
-    Its pipelines do not wait for replicas, and without `waits` nothing does.
+    Its pipelines do not wait for replicas, and without `waits` nothing does. Given a `node` of a
+    Cluster, it is a client for the keys of that server.
     """
     address = RedisAddress(url)
     if address.layout == "single":
@@ -35,7 +41,7 @@ def blocking_client(url: str, timeout: float, *, waits: bool = True) -> redis.Re
         _key: replication.Key | None = None
 
         def _connect(self) -> Any:
-            self.host, self.port = primary_for(APP_TAG, topology.find())
+            self.host, self.port = node or primary_for(APP_TAG, topology.find())
             return super()._connect()
 
         def send_command(self, *command: Any, **options: Any) -> None:
@@ -49,6 +55,8 @@ def blocking_client(url: str, timeout: float, *, waits: bool = True) -> redis.Re
 
         def read_response(self, *arguments: Any, **options: Any) -> Any:
             key, self._key = self._key, None
+            if timeout > _PATIENT_SECONDS:
+                self._wait_for_reply()
             try:
                 reply = super().read_response(*arguments, **options)
             except _NOT_PRIMARY as error:
@@ -57,6 +65,16 @@ def blocking_client(url: str, timeout: float, *, waits: bool = True) -> redis.Re
             if key:
                 self._wait_for_replicas(_Wait(topology, Node(self.host, self.port), key, timeout))
             return reply
+
+        def _wait_for_reply(self) -> None:
+            """A primary that is frozen or cut off says nothing, so ask who has taken its place."""
+            deadline = time.monotonic() + timeout
+            while not self.can_read(_WATCH_SECONDS):
+                topology.refresh(is_stuck=True)
+                is_replaced = not topology.is_primary(Node(self.host, self.port))
+                if is_replaced or time.monotonic() > deadline:
+                    self.disconnect()
+                    raise redis.TimeoutError(f"{self.host}:{self.port} did not answer")
 
         def _wait_for_replicas(self, wait: "_Wait") -> None:
             try:
