@@ -8,12 +8,15 @@ export function FilePart({ part: { url, mediaType, filename } }: { part: FileUIP
   const name = filename ?? (isOwnFile(url) ? nameOf(url) : mediaType);
   const isPicture = isOwnFile(url) ? mediaType.startsWith("image/") : url.startsWith("data:image/");
   if (isPicture && !isBroken) return <img src={url} alt={name} onError={() => setIsBroken(true)} />;
-  return isOwnFile(url) ? <DownloadLink url={url} name={name} /> : <code>{name}</code>;
+  const isHere = isOwnFile(url) || url.startsWith("data:");
+  return isHere ? <DownloadLink url={url} name={name} /> : <code>{name}</code>;
 }
 
 export function DownloadLink({ url, name }: { url: string; name: string }) {
+  // The server names its own files. An embedded one has no name but this.
+  const saveAs = url.startsWith("data:") ? name : true;
   return (
-    <a className="button download" href={url} download aria-label={`Download ${name}`}>
+    <a className="button download" href={url} download={saveAs} aria-label={`Download ${name}`}>
       <Download />
       <span className="clip">{name}</span>
     </a>
