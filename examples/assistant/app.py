@@ -17,7 +17,10 @@ from actors import (
 
 
 class Assistant(ChatAgent):
-    instructions = "You are a helpful assistant. Answer briefly."
+    instructions = (
+        "You are a helpful assistant. Answer briefly. Answer general questions directly, with no "
+        "tool. Call remember only for a fact about the user. When asked for a file, call save_file."
+    )
     features = (Memory(), Knowledge())
     overlap = "steer"
     temperature = 0.2

@@ -8,7 +8,10 @@ import { useConnection } from "../ui/connection";
 import type { Shelf } from "./Files";
 import type { Threads } from "./useThreads";
 
-const SUGGESTIONS = ["Remember that I am vegetarian", "Plan a weekend in Lisbon"];
+const SUGGESTIONS = [
+  "Remember that I am vegetarian",
+  "Save a shopping list with eggs and milk as a file",
+];
 
 type Props = {
   id: string;
