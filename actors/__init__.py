@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from actors.features.approvals import Decision as Decision
     from actors.features.approvals import PendingApproval as PendingApproval
     from actors.features.chat.agent import ChatAgent as ChatAgent
+    from actors.features.chat.frameworks.choice import langchain_model as langchain_model
     from actors.features.chat.reply import Reply as Reply
     from actors.features.chat.sub_agents.feature import SubAgents as SubAgents
     from actors.features.code_mode.feature import CodeMode as CodeMode

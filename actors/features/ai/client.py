@@ -38,6 +38,7 @@ from inference.sse import DONE, EventParser
 
 if TYPE_CHECKING:
     import httpx2
+    from openai import AsyncOpenAI
 
 Prompt = str | Sequence[Mapping[str, Any]]
 """A question, or messages in OpenAI's format."""
@@ -51,6 +52,7 @@ _ERRORS: dict[int, type[RoostError]] = {
     429: LimitExceeded,
     503: Unavailable,
 }
+_PASSED_HEADERS = ("accept", "content-type")
 _ROUTES_WITH_USAGE = ("chat/completions", "embeddings")
 
 _pools: "dict[asyncio.AbstractEventLoop, httpx2.AsyncClient]" = {}
@@ -222,6 +224,47 @@ class AI:
             raise ModelFailed("The model's server sent a link instead of the image.")
         return base64.b64decode(encoded)
 
+    def client(self) -> "AsyncOpenAI":
+        """OpenAI's own client on the gateway. Its calls count to this agent and user."""
+        from actors.features.ai.openai_client import openai_client
+
+        return openai_client(self.send)
+
+    async def completion(self, body: Json) -> Json:
+        """Answer a request in OpenAI's format, whole."""
+        return dict((await self._post("chat/completions", json=body)).json())
+
+    async def send(self, request: "httpx2.Request") -> "httpx2.Response":
+        """Pass a request for a route under `/v1` to the gateway. The caller closes the response."""
+        import httpx2
+
+        await self._before_call()
+        headers = self._headers() | {"Accept-Encoding": "identity"}
+        headers |= {k: v for k, v in request.headers.items() if k in _PASSED_HEADERS}
+        url = self._base_url + request.url.raw_path.decode().removeprefix("/v1")
+        http, timeout = self._http or _pool(), httpx2.Timeout(None, connect=10)
+        passed = http.build_request(
+            request.method, url, headers=headers, content=await request.aread(), timeout=timeout
+        )
+        reconnector = Reconnector()
+        while True:
+            try:
+                return await http.send(passed, stream=True)
+            except (httpx2.ConnectError, httpx2.ConnectTimeout):
+                await reconnector.wait(GatewayUnreachable())
+            except httpx2.TransportError:
+                await reconnector.wait(GatewayLost())
+
+    def _headers(self) -> dict[str, str]:
+        headers = {
+            "Authorization": f"Bearer {self._key}",
+            "X-Roost-Agent": quote(self._agent),
+            "X-Roost-User": quote(self._user or ""),
+        }
+        if self.payers:
+            headers["X-Roost-Payers"] = ",".join(map(quote, self.payers))
+        return headers
+
     async def _post(self, route: str, **request: Any) -> "httpx2.Response":
         reconnector = Reconnector()
         while True:
@@ -246,14 +289,7 @@ class AI:
         import httpx2
 
         await self._before_call()
-        headers = {
-            "Authorization": f"Bearer {self._key}",
-            "X-Roost-Agent": quote(self._agent),
-            "X-Roost-User": quote(self._user or ""),
-            STATE_HEADER: "1",
-        }
-        if self.payers:
-            headers["X-Roost-Payers"] = ",".join(map(quote, self.payers))
+        headers = self._headers() | {STATE_HEADER: "1"}
         # No read time-out: the gateway enforces each model's, and may have to download the model.
         timeout = httpx2.Timeout(None, connect=10)
         model = request.get("json", request.get("data", {})).get("model")
@@ -266,7 +302,7 @@ class AI:
                 ) as response:
                     span.note({"roost.gateway.call": response.headers.get("x-request-id")})
                     if response.status_code != 200:
-                        raise _refusal(response.status_code, await response.aread())
+                        raise refusal(response.status_code, await response.aread())
                     yield response, span
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             raise GatewayUnreachable from error
@@ -380,7 +416,7 @@ def _parse(text: str, output: type[BaseModel], finish_reason: str | None) -> Bas
         ) from None
 
 
-def _refusal(status: int, body: bytes) -> RoostError:
+def refusal(status: int, body: bytes) -> RoostError:
     try:
         details = msgspec.json.decode(body)["error"]
         message = str(details["message"])

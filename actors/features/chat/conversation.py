@@ -28,6 +28,7 @@ from actors.features.chat.settings import ChatSettings
 from actors.features.chat.store.context_window import ContextWindow
 from actors.features.chat.store.history import History
 from actors.features.chat.store.pending_calls import PendingCalls, call_in, end_call, open_calls
+from actors.features.chat.store.reply_steps import ReplySteps
 from actors.features.chat.store.request_queue import ChatRequest, Origin, RequestQueue, new_id
 from actors.features.chat.store.versions import Versions
 from actors.features.chat.suspended_calls import SuspendedCalls
@@ -63,6 +64,7 @@ class Conversation:
             self.history, instance.records(HIDDEN_PART), instance.records("versions"), listener
         )
         self.pending = PendingCalls(agent, instance.records("waits"))
+        self.steps = ReplySteps(instance)
         self.context = ContextWindow(agent, self.history, instance.records("context"))
         self.clients = ClientSync(agent, self.history, self.requests, self.stream)
         self.suspended = SuspendedCalls(self)
@@ -153,6 +155,7 @@ class Conversation:
         prompts = (each["id"] for each in self.history.newest_first() if each["role"] == "user")
         old["metadata"][RETRIED_BY] = request.reply_id
         self.history.put(old)
+        self.steps.hand_over(reply_id, request.reply_id)
         if not isinstance(follows := old["metadata"].get("follows"), str):
             follows = None  # An app may have put a value of its own under that key.
         prompt_id = None if follows else next(prompts, None)
@@ -232,6 +235,7 @@ class Conversation:
         self.versions.clear()
         self.requests.clear()
         self.context.forget()
+        self._forget_steps()
         for watcher in self.suspended.watchers:
             watcher.messages_deleted()
         outbox = self.instance.get(Outbox)
@@ -275,6 +279,7 @@ class Conversation:
         if request.tools_only and outcome == "completed" and not open_calls(message):
             follower = ChatRequest("answer", request.origin, follows=request.reply_id)
         self.requests.replace(request.id, follower)
+        self._forget_steps(None if outcome == "completed" else request.reply_id)
         self.clients.show_stored()
         self.clients.end(request, outcome, error, stream.continues)
         if request.rewinds and not is_kept:
@@ -445,6 +450,12 @@ class Conversation:
             self.request_ended = asyncio.Event()
 
         self.turn.when_committed(end)
+
+    def _forget_steps(self, unfinished: str | None = None) -> None:
+        if self.steps.are_stored:
+            running = {each.reply_id for each in self.pending.all().values()}
+            running |= {each.reply_id for each in self.requests.all()}
+            self.steps.forget(running, unfinished, self.has_message)
 
     def _stop_sub_agents(self) -> None:
         on_destroy.send_all(self.instance, self.turn, STOP_PREFIX)

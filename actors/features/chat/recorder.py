@@ -27,9 +27,11 @@ class Recorder:
         self.request = request
         """The request as it was when the reply began. `stored_request()` has later changes."""
         self.stream = stream
+        self.generated: Any = None
+        """What `generate` last returned. It is in the reply already, if `on_chat` returns it."""
         self._open_text: tuple[str, str] | None = None
         """The kind and id of the text or reasoning part that is being written."""
-        self._loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
+        self.loop, self._thread = asyncio.get_running_loop(), threading.get_ident()
 
     @property
     def message(self) -> UIMessage:
@@ -104,7 +106,7 @@ class Recorder:
         if threading.get_ident() == self._thread:
             Context().run(action, *arguments)
         else:
-            self._loop.call_soon_threadsafe(action, *arguments, context=Context())
+            self.loop.call_soon_threadsafe(action, *arguments, context=Context())
 
     def _add(self, chunk: Chunk) -> None:
         if not chunk.get("transient"):

@@ -1,7 +1,8 @@
 """`Reply`: the assistant's message while it is being written."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -12,6 +13,9 @@ from actors.features.chat.store.request_queue import new_id
 from actors.features.tools import Tool
 from actors.protocol.ui_messages import Chunk, UIMessage
 from actors.security.access import User
+
+if TYPE_CHECKING:
+    from actors.features.chat.journal import Journal
 
 _RESERVED = ("start", "finish", "error", "abort", "reset-step")
 # The fields that must be valid, because later replies read them from the history.
@@ -86,17 +90,49 @@ class Reply:
         instructions: str | None = None,
         tools: Iterable[Tool | Callable[..., Any]] | None = None,
         output: Any = None,
-    ) -> None:
+    ) -> Any:
         """Have the model write the reply and call tools, until it is done or has to wait.
 
-        The options replace the class's settings. `agent` is a pydantic-ai agent to run, with
-        `deps`. Finished steps and calls are stored, and a second run continues after them.
+        The options replace the class's settings. `agent` is a pydantic-ai agent, a LangGraph graph
+        or an agent of the OpenAI Agents SDK to run, with `deps`. Finished steps and calls are
+        stored, and a second run continues after them.
+
+        Returns the run's result, or None if the reply waits or ends before there is one.
         """
+        from actors.features.chat.frameworks import choice
         from actors.features.chat.generation import loop  # pydantic-ai is slow to import.
 
         options = loop.Options(agent, deps, model, instructions, tools, output)
         async with self._recorder.restarting_if_gateway_lost():
-            await loop.generate(self._recorder, self, options)
+            if choice.framework_of(agent) is None:
+                result = await loop.generate(self._recorder, self, options)
+            elif (instructions, tools, output) != (None, None, None):
+                raise InvalidInput("Such an agent has its own instructions, tools and output.")
+            else:
+                result = await choice.generate(self._journal, agent, deps, model)
+        self._recorder.generated = result
+        return result
+
+    async def step(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        idempotent: bool = False,
+        **kwargs: Any,
+    ) -> Any:
+        """Call the function once, and store its result for when `on_chat` runs again.
+
+        If a crash cut it short, this raises `CallFailed`, unless it is `idempotent`.
+        """
+        return await self._journal.step(name, function, args, kwargs, idempotent)
+
+    @cached_property
+    def _journal(self) -> "Journal":
+        from actors.features.chat.journal import Journal
+
+        return Journal(self._recorder)
 
 
 def _checked(delta: object) -> str:

@@ -133,7 +133,7 @@ async def _write(
         with tracing.inside(gen_ai.begin_reply(kind, instance.id, reply.id, parent)):
             async with recorder.restarting_if_gateway_lost():
                 with stray_exits_as_errors:
-                    await _add_result(reply, on_chat(reply))
+                    await _add_result(recorder, reply, on_chat(reply))
     except Exception as error:
         while isinstance(error, ExceptionGroup) and len(error.exceptions) == 1:
             error = error.exceptions[0]
@@ -145,10 +145,12 @@ async def _write(
     return None
 
 
-async def _add_result(reply: Reply, result: Any) -> None:
+async def _add_result(recorder: Recorder, reply: Reply, result: Any) -> None:
     """Add the text and chunks that `on_chat` returns or yields."""
 
     def add(item: Any) -> None:
+        if item is recorder.generated:
+            return
         if isinstance(item, dict):
             reply.emit(item)
         elif item is not None:

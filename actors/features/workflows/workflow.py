@@ -201,6 +201,17 @@ class Workflow(BaseWorkflow):
         entry = await context.wait(wanted, self._seconds(timeout), begin)
         return context.execution.decode(entry, codec)
 
+    async def generate(
+        self, name: str, agent: Any, prompt: Any, /, *, model: str = "default", **options: Any
+    ) -> Any:
+        """Run a pydantic-ai agent on the gateway's `model`, and give the run's result.
+
+        Each model request and each tool call is a step. The options are those of `agent.run`.
+        """
+        from actors.features.workflows.pydantic_ai import run_agent  # It is slow to import.
+
+        return await run_agent(self.step, self.ai, _checked(name), agent, prompt, model, options)
+
     async def progress(self, progress: Any) -> None:
         """Call `on_workflow_progress` on the run's agent. A replay does not report it again."""
         data = small_json(progress, "The progress", self._roost.instance.limits)

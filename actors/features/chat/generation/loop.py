@@ -90,7 +90,7 @@ class _NoFurtherStep(Exception):
     """Ends a pydantic-ai run before it asks the model again."""
 
 
-async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> None:
+async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> Any:
     if options.tools is None:
         await McpServers.of(recorder.chat.agent).wait_for_tools(recorder.request.origin.user)
     async with recorder.turn():
@@ -98,9 +98,11 @@ async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> 
         noted = await notes.gathered(recorder.chat.agent, recorder.request.prompt_id)
         runner = ToolRunner(recorder, reply, await tools_of(recorder, options.tools))
     try:
-        output = await _ModelLoop(recorder, runner, options, instructions, noted).run()
+        model_loop = _ModelLoop(recorder, runner, options, instructions, noted)
+        output = await model_loop.run()
         if output is not None and not isinstance(output, str):
             reply.data("output", output)
+        return model_loop.result
     except UnexpectedModelBehavior as error:
         raise ModelFailed(f"The model gave no usable answer: {error.message}") from None
 
@@ -127,6 +129,8 @@ class _ModelLoop(AbstractCapability[Any]):
         self._notes = noted
         self._waiting: set[str] = set()
         """The ids of the open calls that this run of pydantic-ai must leave without a result."""
+        self.result: Any = None
+        """pydantic-ai's result if it ran the app's agent, or else the output or last text."""
         self._output = options.output or chat.agent.output
         self._model = GatewayModel(
             recorder, options.model or chat.agent.model, self._before_step, recorder.store
@@ -168,9 +172,9 @@ class _ModelLoop(AbstractCapability[Any]):
         name, context = self._model.model_name, self._chat.context
         budget = expected = context.budget(name, self._fixed_bytes)
         while True:
-            selection = await self._select(budget)
+            selection = await select_history(self._recorder, name, budget)
             if budget == expected:
-                await self._keep(selection)
+                await keep_selection(self._recorder, selection)
             messages = await with_files(self._chat.instance, selection.messages)
             messages, preface = notes.placed(self._notes, messages)
             if text := selection.cutoff.summary:
@@ -191,7 +195,7 @@ class _ModelLoop(AbstractCapability[Any]):
         # Keep the smaller budget only after a success, which shows that length was the problem.
         if budget < expected:
             context.learn(name, budget)
-            await self._keep(selection)
+            await keep_selection(self._recorder, selection)
         return output
 
     async def _ask(self, rendering: Rendering, preface: list[str], foreign: list[Part]) -> Any:
@@ -220,6 +224,8 @@ class _ModelLoop(AbstractCapability[Any]):
                 infer_name=False,
                 **run,
             )
+        if not isinstance(result.output, DeferredToolRequests):
+            self.result = result if self._options.agent else result.output
         return result.output
 
     async def _ask_once(self, messages: list[ModelMessage], instructions: list[str]) -> Any:
@@ -228,43 +234,11 @@ class _ModelLoop(AbstractCapability[Any]):
             function_tools=self._definitions,
             instruction_parts=list(map(InstructionPart, instructions)),
         )
-        calls = (await self._model.request(messages, None, parameters)).tool_calls
-        return DeferredToolRequests() if calls else None
-
-    async def _select(self, budget: int) -> Selection:
-        chat, recorder = self._chat, self._recorder
-        # Leave room for the reply's own steps, or fitting them in would cut older texts each time.
-        room = budget - min(weight(recorder.message), budget // 4)
-        async with recorder.turn():
-            end = chat.history.position_of(recorder.request.reply_id)
-            selection = chat.context.select(len(chat.history) if end is None else end, room)
-            self._note_late_results()
-        if not selection.dropped:
-            return selection
-        cutoff, model = selection.cutoff, self._model.model_name
-        text = await summary.updated(chat, cutoff.summary, selection.dropped, model, budget)
-        return selection._replace(cutoff=msgspec.structs.replace(cutoff, summary=text))
-
-    async def _keep(self, selection: Selection) -> None:
-        if selection.has_moved:
-            async with self._recorder.turn():
-                self._chat.context.keep(selection.cutoff)
-
-    def _note_late_results(self) -> None:
-        """Put the results that this reply has to report into its metadata, for the model."""
-        follows = self._recorder.request.follows
-        if follows is None or "lateResults" in self._recorder.message.get("metadata", {}):
-            return
-        earlier = self._chat.history.find(follows) or {"parts": []}
-        own = [part for part in earlier["parts"] if not is_inner_call(part)]
-        outer = outer_calls(earlier)
-        calls = [p for p in own if "approval" in p or p.get("toolCallId") in outer] or own
-        lines = [f"{tool_name(call)}: {result_of(call)[1]}" for call in calls if is_tool(call)]
-        note = "\n".join(
-            ["[Not from the user] Calls that waited have ended. Tell the user.", *lines]
-        )
-        metadata = {"follows": follows, "lateResults": note}
-        self._recorder.add({"type": "message-metadata", "messageMetadata": metadata})
+        response = await self._model.request(messages, None, parameters)
+        if response.tool_calls:
+            return DeferredToolRequests()
+        self.result = response.text or ""
+        return None
 
     async def _before_step(self, messages: list[ModelMessage]) -> None:
         """Store the results that pydantic-ai gave calls itself, and check if a step may follow."""
@@ -331,6 +305,42 @@ class _ModelLoop(AbstractCapability[Any]):
         if not isinstance(result, ToolReturn):
             return told or result
         return replace(result, return_value=told or stored.get("output"), content=None)
+
+
+async def select_history(recorder: Recorder, model: str, budget: int) -> Selection:
+    chat = recorder.chat
+    # Leave room for the reply's own steps, or fitting them in would cut older texts each time.
+    room = budget - min(weight(recorder.message), budget // 4)
+    async with recorder.turn():
+        end = chat.history.position_of(recorder.request.reply_id)
+        selection = chat.context.select(len(chat.history) if end is None else end, room)
+        _note_late_results(recorder)
+    if not selection.dropped:
+        return selection
+    cutoff = selection.cutoff
+    text = await summary.updated(chat, cutoff.summary, selection.dropped, model, budget)
+    return selection._replace(cutoff=msgspec.structs.replace(cutoff, summary=text))
+
+
+async def keep_selection(recorder: Recorder, selection: Selection) -> None:
+    if selection.has_moved:
+        async with recorder.turn():
+            recorder.chat.context.keep(selection.cutoff)
+
+
+def _note_late_results(recorder: Recorder) -> None:
+    """Put the results that this reply has to report into its metadata, for the model."""
+    follows = recorder.request.follows
+    if follows is None or "lateResults" in recorder.message.get("metadata", {}):
+        return
+    earlier = recorder.chat.history.find(follows) or {"parts": []}
+    own = [part for part in earlier["parts"] if not is_inner_call(part)]
+    outer = outer_calls(earlier)
+    calls = [p for p in own if "approval" in p or p.get("toolCallId") in outer] or own
+    lines = [f"{tool_name(call)}: {result_of(call)[1]}" for call in calls if is_tool(call)]
+    note = "\n".join(["[Not from the user] Calls that waited have ended. Tell the user.", *lines])
+    metadata = {"follows": follows, "lateResults": note}
+    recorder.add({"type": "message-metadata", "messageMetadata": metadata})
 
 
 @lru_cache(maxsize=64)

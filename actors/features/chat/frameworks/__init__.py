@@ -1,0 +1,1 @@
+"""Runs the agents of other frameworks as replies."""
