@@ -210,7 +210,9 @@ async def _unstreamed(request: ModelRequest, parts: list[Part]) -> httpx2.Respon
             message.setdefault("tool_calls", []).extend(calls)
     request.closed = True
     choice = {"index": 0, "message": message, "finish_reason": chunk["choices"][0]["finish_reason"]}
-    return httpx2.Response(200, json={"choices": [choice], "usage": chunk["usage"]})
+    usage = chunk["usage"] | {"total_tokens": sum(chunk["usage"].values())}
+    about = {"id": "scripted", "object": "chat.completion", "created": 1, "model": "scripted"}
+    return httpx2.Response(200, json={**about, "choices": [choice], "usage": usage})
 
 
 def _history_error(messages: list[Json]) -> str | None:
