@@ -11,10 +11,11 @@ from pydantic_ai.durable_exec import (
     DurabilityEngineSpec,
     DurableOperationId,
     JournalCallableOperationBackend,
+    ModelRequestId,
     RoleBasedOperationConfig,
     ToolsetCallToolId,
 )
-from pydantic_ai.exceptions import ToolFailed
+from pydantic_ai.exceptions import ModelAPIError, ModelHTTPError, ToolFailed
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -26,7 +27,7 @@ from actors.features.workflows.step_call import StepContext
 RunStep = Callable[..., Awaitable[Any]]
 
 _INTERRUPTED = "The call was interrupted, so its outcome is unknown. It may have taken effect."
-_ONCE = Retry(attempts=1)
+_RETRY, _ONCE = Retry(), Retry(attempts=1)
 
 
 async def run_agent(
@@ -83,14 +84,29 @@ class _Steps(JournalCallableOperationBackend[Any]):
         self._uses[name] += 1
         name, is_repeatable = f"{name} #{self._uses[name]}", config is True
 
-        async def attempt(context: StepContext) -> list[Any]:
-            """The result in a list, which is empty if it is not known."""
-            return [await body()] if is_repeatable or context.attempt == 1 else []
+        async def attempt(context: StepContext) -> dict[str, Any]:
+            if not is_repeatable and context.attempt > 1:
+                return {"interrupted": True}
+            try:
+                return {"result": await body()}
+            except ModelAPIError as error:
+                if (
+                    not isinstance(operation_id, ModelRequestId)
+                    or context.attempt < _RETRY.attempts
+                ):
+                    raise
+                # Stored as a result, so that a replay takes the same way, such as to a fallback.
+                status = error.status_code if isinstance(error, ModelHTTPError) else None
+                return {"error": [error.model_name, status, error.message]}
 
-        options = {} if is_repeatable else {"retry": _ONCE}
-        if not (result := await self._step(name, attempt, **options)):
-            raise ToolFailed(_INTERRUPTED)
-        return result[0]
+        match await self._step(name, attempt, retry=_RETRY if is_repeatable else _ONCE):
+            case {"result": result}:
+                return result
+            case {"error": [model, None, message]}:
+                raise ModelAPIError(model, message)
+            case {"error": [model, status, message]}:
+                raise ModelHTTPError(status, model, message)
+        raise ToolFailed(_INTERRUPTED)
 
 
 def _is_repeatable(operation_id: DurableOperationId, tool: Any, tool_name: str) -> Any:
