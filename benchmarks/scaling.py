@@ -12,11 +12,20 @@ import time
 from pathlib import Path
 
 import psutil
-from redis import Redis
 
+from actors.provision.cluster import certificates
+from actors.provision.cluster.redis_access import REDIS_PORT, RedisAccess
 from actors.provision.processes import allow_many_open_files
 from benchmarks.harness.clients import Socket
-from tests.provision.cluster.machines import HOME, PORT, REPO, Machine, Project, run_isolated
+from tests.provision.cluster.machines import (
+    PORT,
+    REPO,
+    SHARED,
+    TOKEN,
+    Machine,
+    Project,
+    run_isolated,
+)
 from tests.support.waiting import wait_until
 
 QUICK = "--quick" in sys.argv
@@ -67,8 +76,7 @@ def megabytes(nodes):
 
 
 def redis_of(head):
-    variables = json.loads(head.run("cat", f"{HOME}/.roost-node/variables.json"))
-    return Redis.from_url(variables["ROOST_REDIS_URL"])
+    return RedisAccess(TOKEN, certificates.issue(SHARED, TOKEN)).client(head.address, REDIS_PORT)
 
 
 def redis_seconds(redis):
