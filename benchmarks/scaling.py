@@ -100,7 +100,8 @@ async def open_agents(nodes, prefix, count):
 
 async def agents_awake(sockets, nodes):
     """How many the nodes say that they have in memory. Each must be full."""
-    awake = dict(await asyncio.gather(*(each.call("neighbours") for each in sockets)))
+    for _ in range(2):  # The first round may wake some, for which others have just made room.
+        awake = dict(await asyncio.gather(*(each.call("neighbours") for each in sockets)))
     assert all(awake[node.address] >= HELD_PER_NODE for node in nodes), awake
     return sum(awake.values())
 

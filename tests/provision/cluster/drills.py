@@ -178,7 +178,7 @@ async def faults():
     await wait_after("a node dies", second, lambda _: asyncio.to_thread(second.power_off))
 
     count = await call(head, "counter/kept", "increment")
-    head.kill()
+    head.power_off()
     head.boot()
     second.boot()
     Path("/tmp/ray/cluster-roost.state").unlink()
@@ -254,7 +254,7 @@ async def restarts():
         await socket.wait_closed()
     assert socket.close_code == RESTARTED, socket.close_code
 
-    head.kill()
+    head.power_off()
     head.boot()
     starting = asyncio.create_task(asyncio.to_thread(head.start_node, "--head", CPU=1))
     await until_it_answers(head, "a new head was started")
