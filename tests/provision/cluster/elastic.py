@@ -55,6 +55,12 @@ def elastic_cluster(settings, **worker_resources):
     return head, spare
 
 
+def cluster_of_few_slots(target_load):
+    """Its agents wait for a slot. Under `auto` they would go to a shared host, and add no node."""
+    settings = 'placement = "own"\nidle_timeout = 3\nlimits.wait_seconds = 120\n'
+    return elastic_cluster(f"{settings}target_load = {target_load}", CPU=2, roost_slot=4)
+
+
 async def until_node(machine, runs, why):
     def is_as_wanted():
         time.sleep(1)
@@ -68,8 +74,7 @@ async def until_node(machine, runs, why):
 
 async def growth(target_load="0.6"):
     """A node comes for busy slots, then for busy processors, and leaves: [TARGET_LOAD]."""
-    settings = f"target_load = {target_load}\nidle_timeout = 3\n[limits]\nwait_seconds = 120"
-    head, spare = elastic_cluster(settings, CPU=2, roost_slot=4)
+    head, spare = cluster_of_few_slots(target_load)
     held = [asyncio.create_task(call(head, f"counter/{n}", "hold", 40)) for n in range(4)]
     await asyncio.sleep(8)
     one_more = asyncio.create_task(call(head, "counter/fifth", "node"))
@@ -92,8 +97,7 @@ async def growth(target_load="0.6"):
 
 async def drain(target_load="0.6"):
     """Under steady calls, a spare node is drained, taken back, and removed: [TARGET_LOAD]."""
-    settings = f"target_load = {target_load}\nidle_timeout = 3\n[limits]\nwait_seconds = 120"
-    head, spare = elastic_cluster(settings, CPU=2, roost_slot=4)
+    head, spare = cluster_of_few_slots(target_load)
 
     async def until_health(status, why):
         started = time.monotonic()
