@@ -45,6 +45,8 @@ class Durability(BaseDurabilityCapability[Any]):
         durable_unit_noun="step",
         durable_container_noun="workflow",
         codec=JSON_CODEC,
+        # pydantic-ai makes steps only of the tools that the agent was built with.
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),
         # Steps are numbered, so each replay has to begin them in the same order.
         sequential_tools_in_durable_context=True,
     )

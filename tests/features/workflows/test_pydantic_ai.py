@@ -2,7 +2,7 @@
 
 from itertools import count
 
-from pydantic_ai import Agent, RunContext
+from pydantic_ai import Agent, FunctionToolset, RunContext
 
 from actors import App, Workflow
 from actors.testing import Call, Sandbox
@@ -52,6 +52,19 @@ async def test_a_kill_at_every_commit_runs_no_tool_twice():
                 assert len(roost.model.requests) == 2
                 break
     assert commits > 5 and interrupted
+
+
+class Lent(Workflow):
+    async def run(self) -> str:
+        toolsets = [FunctionToolset([charge])]
+        return (await self.generate("a", Agent(), "Go.", deps="bob", toolsets=toolsets)).output
+
+
+async def test_tools_that_are_given_for_one_run_are_refused_because_they_would_repeat():
+    async with Sandbox(App([], workflows=[Lent])) as roost:
+        roost.model.otherwise = model
+        status = await (await Lent.start()).wait()
+        assert (status.state, status.steps) == ("failed", [])
 
 
 async def test_the_manuals_example():

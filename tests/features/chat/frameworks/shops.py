@@ -34,16 +34,18 @@ async def ship(seconds: float = 0) -> str:
     return "Shipped."
 
 
-def refund() -> str:
+def refund(order: int = 0) -> str:
     """Pay the money back."""
-    EFFECTS.append("refund")
+    EFFECTS.append(f"refund {order}" if order else "refund")
     return "Refunded."
 
 
 @tool("refund")
-def refund_after_asking() -> str:
+def refund_after_asking(order: int = 0, twice: bool = False) -> str:
     """Pay the money back."""
-    return refund() if interrupt("Refund?") else "The refund was denied."
+    if twice and not interrupt("Sure?"):
+        return "Not sure."
+    return refund(order) if interrupt("Refund?") else "The refund was denied."
 
 
 class Shop(ChatAgent):

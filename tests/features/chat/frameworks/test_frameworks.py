@@ -133,6 +133,42 @@ async def test_a_denied_call_does_not_run(shop, roost, open_chat):
 
 
 @each_shop
+async def test_each_call_of_a_step_gets_its_own_answer(shop, roost, open_chat):
+    refunds = [Call("refund", {"order": order}) for order in (1, 2, 3)]
+    roost.model.will(Call("ship", {"seconds": 0.2}), *refunds).will("Done.")
+    chat = await open_chat(shop)
+    await chat.send("Go.")
+
+    def answer(call):
+        return (frame := approve(call)) and frame | {"approved": call["input"]["order"] != 2}
+
+    reply = await until_it_ends(roost, chat, answer)
+    assert sorted(EFFECTS) == ["refund 1", "refund 3", "ship"]
+    assert sorted(map(str, outcomes(reply))) == ["None", "Refunded.", "Refunded.", "Shipped."]
+
+
+async def test_a_tool_may_ask_twice(roost, open_chat):
+    roost.model.will(Call("refund", {"twice": True})).will("Done.")
+    chat = await open_chat(ByHand)
+    await chat.send("Go.")
+    assert status_of(await chat.approve(chat.approvals[0].id)) == "waiting"
+    assert (status_of(await chat.deny(chat.approvals[0].id)), EFFECTS) == ("completed", [])
+
+
+@each_shop
+async def test_an_approval_after_a_later_message_is_reported_by_a_new_reply(shop, roost, open_chat):
+    roost.model.will(Call("refund")).will("It is back.")
+    chat = await open_chat(shop)
+    await chat.send("Refund.")
+    await shop.named("default").say("Meanwhile.")
+    await eventually(lambda: len(chat.messages), 3)
+    chat.approve(chat.approvals[0].id)
+    await eventually(lambda: text_of(chat.messages[-1]), "It is back.")
+    assert "refund: Refunded." in roost.model.requests[-1].last["content"]
+    assert (EFFECTS, len(roost.model.requests)) == (["refund"], 2)
+
+
+@each_shop
 async def test_stop_ends_the_model_and_the_tools(shop, roost, open_chat):
     roost.model.will(Call("ship", {"seconds": 60})).will("One", pause := Pause(), " two")
     chat = await open_chat(shop)

@@ -80,11 +80,15 @@ class _GraphRun:
         events = self._graph.astream(
             input, config, context=context, stream_mode=["messages", "custom"], durability="sync"
         )
-        async with aclosing(events):
-            async for mode, value in events:
-                if mode == "custom":
-                    data = {"type": "data-custom", "data": as_json(value), "transient": True}
-                    self._run.recorder.add(data)
+        try:
+            async with aclosing(events):
+                async for mode, value in events:
+                    if mode == "custom":
+                        data = {"type": "data-custom", "data": as_json(value), "transient": True}
+                        self._run.recorder.add(data)
+            await self._tools.settle()
+        finally:
+            self._tools.cancel()
 
     async def _carry_state_over(self) -> None:
         chat = self._run.chat

@@ -1,19 +1,23 @@
 """Keeps a graph's tools from running twice, and shows their calls in the reply."""
 
+import asyncio
 import copy
 from collections import Counter
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import ToolMessage
+from langchain_core.runnables.config import var_child_runnable_config
 from langgraph.errors import GraphBubbleUp, GraphInterrupt
 from langgraph.prebuilt import ToolNode
 from langgraph.pregel import Pregel
 
 from actors.errors import CallFailed
 from actors.features.chat.frameworks.langgraph.checkpointer import Checkpointer
+from actors.features.chat.frameworks.langgraph.interrupts import Questions
 from actors.features.chat.frameworks.langgraph.threads import wait_for
 from actors.features.chat.frameworks.run import NoResult, Run, as_json, call_chunk, shown
 from actors.features.chat.generation.tool_runner import failure
@@ -37,6 +41,7 @@ class Tools(BaseCallbackHandler):
         self._checkpointer = checkpointer
         self._running: dict[UUID, Chunk] = {}
         self._uses: Counter[str] = Counter()
+        self._tasks: set[asyncio.Task[Any]] = set()
         self.interrupted: dict[str, str] = {}
         """The id of the call that raised each interrupt."""
 
@@ -51,15 +56,28 @@ class Tools(BaseCallbackHandler):
                 nodes[name] = node.copy({"bound": inner, "subgraphs": [inner]})
         return graph.copy({"nodes": nodes})
 
+    async def settle(self) -> None:
+        """A `ToolNode` ends at its first interrupt, and leaves its other calls running."""
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        self._tasks.clear()
+
+    def cancel(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+
     def _durable(self, node: ToolNode) -> Any:
         async def run_one(call: Any, input_type: Any, runtime: Any) -> Any:
             result: Any = None
+            if own := asyncio.current_task():
+                self._tasks.add(own)
 
             async def work() -> tuple[bytes, list[Chunk]]:
                 nonlocal result
                 token = in_tool.set(True)
+                config = questions.config(runtime.config)
+                var_child_runnable_config.set(config)  # For middleware. The task is this call's.
                 try:
-                    result = await node._arun_one(call, input_type, runtime)
+                    result = await node._arun_one(call, input_type, replace(runtime, config=config))
                 finally:
                     in_tool.reset(token)
                 return self._checkpointer.dump([result]), _shown(chunk["toolCallId"], result)
@@ -67,6 +85,8 @@ class Tools(BaseCallbackHandler):
             task = runtime.config["metadata"].get(_TASK)
             chunk = await self._chunk(task, call["id"], call["name"], call["args"])
             metadata = getattr(node.tools_by_name.get(call["name"]), "metadata", None) or {}
+            questions = Questions(self._run, self._checkpointer, chunk["toolCallId"])
+            await questions.load()
             try:
                 stored = await self._run.call_once(
                     chunk, work, idempotent=bool(metadata.get("idempotent")), waits=(GraphBubbleUp,)
@@ -76,6 +96,8 @@ class Tools(BaseCallbackHandler):
                 return ToolMessage(str(error), status="error", **named)
             except GraphBubbleUp as error:
                 await self._paused(chunk, error)
+                if isinstance(error, GraphInterrupt):
+                    raise await questions.ask(error) from None
                 raise
             return result if stored is None else self._checkpointer.load(stored)[0]
 
