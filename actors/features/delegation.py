@@ -1,9 +1,11 @@
 """What passes between a sub-agent and the chat or workflow run that owns it."""
 
+from contextlib import suppress
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from actors.errors import OutcomeUnknown, RoostError, Unavailable
 from actors.security.access import User
 
 # Sends store these names of methods, so they must not change.
@@ -11,6 +13,7 @@ ASSIGN = "_take_assignment"
 STOP = "_stop_assignment"
 ANSWER = "_answer_for_assignment"
 REPORT = "_on_sub_agent_report"
+READY = "_is_ready"
 
 Status = Literal["completed", "error", "aborted"]
 
@@ -62,3 +65,14 @@ class Report(BaseModel):
     blocked_by: list[str] | None = None
     """If the sub-agent can do nothing for now, the ids of all the calls that wait."""
     ending: Ending | None = None
+
+
+async def failure_to_start(child: Any) -> Ending | None:
+    """A call fails if an agent cannot start, where a send waits. Call this outside a turn."""
+    try:
+        # A child that is only slow or far away still gets its assignment.
+        with suppress(Unavailable, OutcomeUnknown):
+            await getattr(child, READY)()
+    except RoostError as error:
+        return Ending(status="error", text=str(error))
+    return None

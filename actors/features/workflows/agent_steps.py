@@ -28,8 +28,8 @@ def checked_kind(instance: Instance, cls: Any, prompt: object) -> str:
 
 
 def begin(journal: Journal, cls: type, prompt: str, entry: JournalEntry) -> None:
-    run, origin = journal.instance.agent, journal.record.origin
-    assert isinstance(run, BaseAgent)
+    run: Any = journal.instance.agent
+    origin = journal.record.origin
     child: Any = run.children.create(cls, SUB_AGENT_MARK + new_id())
     entry.subject = f"{definition_of(cls).kind}/{child.name}"
     journal.add(entry)
@@ -46,13 +46,18 @@ def begin(journal: Journal, cls: type, prompt: str, entry: JournalEntry) -> None
         approver=approvals.user_audience(owner) if owner else approvals.OPERATORS,
     )
     run.send(getattr(child, delegation.ASSIGN), assignment)
+    run.schedule(run.check_sub_agent, child.name, after=0)
+
+
+def child_of(run: BaseAgent[Any], entry: JournalEntry) -> Any:
+    kind, _, name = (entry.subject or "").partition("/")
+    definition = instance_of(run).host.app.classes.get(kind)
+    return definition and run.children.get(definition.cls, name)
 
 
 def stop(run: BaseAgent[Any], entry: JournalEntry) -> None:
-    kind, _, name = (entry.subject or "").partition("/")
-    definition = instance_of(run).host.app.classes.get(kind)
-    if definition and (child := run.children.get(definition.cls, name)):
-        run.send(getattr(child, delegation.STOP), name)
+    if child := child_of(run, entry):
+        run.send(getattr(child, delegation.STOP), child.name)
 
 
 def waiting_for(journal: Journal, child_name: str) -> JournalEntry | None:

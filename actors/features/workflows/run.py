@@ -12,7 +12,7 @@ from actors.agent.serialization import to_json
 from actors.errors import NotFound, RoostError
 from actors.features import approvals
 from actors.features.approvals import Decision
-from actors.features.delegation import Ending, Report
+from actors.features.delegation import Ending, Report, failure_to_start
 from actors.features.workflows import agent_steps
 from actors.features.workflows.definition import StartRequest, WorkflowDefinition
 from actors.features.workflows.driver import Driver
@@ -127,6 +127,15 @@ class Run(BaseAgent[None]):
     def _on_sub_agent_report(self, report: Report) -> None:
         if report.ending:
             self._end_agent_step(report.id, report.ending)
+
+    async def check_sub_agent(self, name: str) -> None:
+        """Fail the step of a child that cannot start."""
+        entry = agent_steps.waiting_for(self._driver_for(None).journal, name)
+        if child := entry and agent_steps.child_of(self, entry):
+            async with self.released():
+                ending = await failure_to_start(child)
+            if ending:
+                self._end_agent_step(name, ending)
 
     @on_event("child_destroyed")
     def _on_sub_agent_destroyed(self, child: Any) -> None:

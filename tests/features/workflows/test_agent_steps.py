@@ -5,6 +5,7 @@ from pydantic import BaseModel
 
 from actors import App, Approval, ChatAgent, Owner, User, tool
 from actors.testing import Call, Failure, Pause, Sandbox
+from tests.features.chat.sub_agents.team import Broken
 from tests.features.workflows.kit import ALICE, DAY, Desk, job, outcome
 from tests.support.waiting import eventually
 
@@ -34,7 +35,7 @@ class Editor(ChatAgent):
     tools = (Writer.as_tool(),)
 
 
-CLASSES = {cls.__name__: cls for cls in (Writer, Editor, Desk)}
+CLASSES = {cls.__name__: cls for cls in (Writer, Editor, Desk, Broken)}
 
 
 async def one_step(self, cls: str = "Writer", timeout: float | None = None):
@@ -51,7 +52,7 @@ Job, Contest = job(one_step), job(write_and_judge, "contest")
 
 @pytest.fixture
 def app():
-    return App([Desk], children=[Judge, Editor], workflows=[Job, Contest])
+    return App([Desk], children=[Judge, Editor, Broken], workflows=[Job, Contest])
 
 
 @pytest.fixture
@@ -118,6 +119,7 @@ async def test_with_no_user_an_operator_decides_and_a_timeout_withdraws_it(app, 
     [
         ("Writer", Failure("Down."), "Down."),
         ("Writer", Call("locate"), "runs in a client"),
+        ("Broken", "", "It cannot start."),
         ("Desk", "", "subclass of ChatAgent"),
     ],
 )

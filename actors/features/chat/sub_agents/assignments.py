@@ -72,9 +72,9 @@ class Assignments(Feature[ChatHooks[Any]]):
             text = chat.instance.report(error, "a sub-agent's assignment").message
             self._send(Report(id=assignment.id, ending=Ending(status="error", text=text)))
 
-    @callable_as("_is_ready")
+    @callable_as(delegation.READY)
     def is_ready(self) -> None:
-        """A call fails if the agent cannot start, where a send would wait for better code."""
+        """That the call succeeds is its answer."""
 
     def _begin(self, assignment: Assignment) -> None:
         terms, id = assignment.model_copy(update={"prompt": ""}), assignment.id

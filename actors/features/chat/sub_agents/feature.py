@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,14 +17,7 @@ from actors.agent.feature import Feature, instance_of
 from actors.agent.jobs.api import FEATURE_PREFIX
 from actors.agent.jobs.timing import Retry
 from actors.agent.messaging.references import Reference
-from actors.errors import (
-    LimitExceeded,
-    NotFound,
-    OutcomeUnknown,
-    RoostError,
-    SetupError,
-    Unavailable,
-)
+from actors.errors import LimitExceeded, NotFound, SetupError
 from actors.features import delegation
 from actors.features.ai.feature import Models
 from actors.features.chat.clients import wire
@@ -144,15 +136,10 @@ class SubAgents(Feature[ChatHooks[Any]]):
         """End a new run whose child cannot start. Call this outside a turn."""
         async with recorder.turn():
             child = self._child(run)
-        try:
-            # A child that is only slow or far away still gets its assignment.
-            with suppress(Unavailable, OutcomeUnknown):
-                if child:
-                    await child._is_ready()
-        except RoostError as error:
+        if child and (ending := await delegation.failure_to_start(child)):
             async with recorder.turn():
                 if (now := self.runs.get(run.id)) and not now.has_ended:
-                    self._stop(now, Ending(status="error", text=str(error)))
+                    self._stop(now, ending)
 
     # Jobs and sends store the names in `callable_as`, so they must not change.
 
