@@ -31,8 +31,9 @@ setup_commands:
   - &path grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc
   # The region here is the bucket's.
   - &bucket sed -i /ROOST_STORAGE__URL/d ~/.bashrc && echo 'export ROOST_STORAGE__URL=s3://BUCKET/roost AWS_REGION=us-west-2' >> ~/.bashrc
-  # `local` models need OpenMP's library. A new machine's first minutes may hold apt's locks.
-  - &openmp dpkg -s libgomp1 >/dev/null || (cloud-init status --wait; sudo apt-get update && sudo apt-get install -y -o DPkg::Lock::Timeout=300 libgomp1)
+  # `local` models need OpenMP's library, and `python_tool()` needs bubblewrap.
+  # A new machine's first minutes may hold apt's locks.
+  - &openmp dpkg -s libgomp1 bubblewrap >/dev/null || (cloud-init status --wait; sudo apt-get update && sudo apt-get install -y -o DPkg::Lock::Timeout=300 libgomp1 bubblewrap)
   - &uv command -v uv || curl -LsSf https://astral.sh/uv/install.sh | sh
   - &venv uv venv --allow-existing --python 3.12 ~/.roost-venv
   # Ray never deletes a file that it has copied, so an older wheel may be there too.

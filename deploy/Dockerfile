@@ -7,7 +7,7 @@ RUN uv build --wheel --out-dir /wheel /source
 
 FROM python:3.12-slim
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends libgomp1 tini \
+    && apt-get install -y --no-install-recommends bubblewrap libgomp1 tini \
     && rm -rf /var/lib/apt/lists/*
 RUN --mount=from=wheel,source=/wheel,target=/wheel pip install --no-cache-dir /wheel/*.whl
 COPY deploy/wait-for-head.sh /etc/profile.d/
