@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING
 
 from actors.agent.feature import instance_of
 from actors.errors import InvalidInput, McpFailed, SetupError, UserError
-from actors.features.reading_tools.texts import MOST_BYTES, portion, text_in
+from actors.features.reading_tools.texts import (
+    DOCUMENTS,
+    MOST_BYTES,
+    portion,
+    text_in,
+    text_of_page,
+)
 from actors.features.tools import Approval, Tool, ToolContext, as_tool
 from actors.settings import Settings
 
@@ -31,13 +37,17 @@ def fetch_tool(
         """Get the text of a web page or document, from its full address with https://."""
         response = await _get(url, instance_of(context.agent).host.settings, seconds)
         data, kind = response.content, response.headers.get("content-type", "")
-        if charset := response.charset_encoding:
+        address, is_document = str(response.url.copy_with(userinfo=b"")), data.startswith(DOCUMENTS)
+        # Some servers name a charset for everything that they send.
+        if not is_document and (charset := response.charset_encoding):
             with suppress(LookupError, ValueError):
                 data = data.decode(_as_browsers_take(charset)).encode()
-        is_page = kind.partition(";")[0].strip().lower() in _PAGES
-        text = portion(await text_in(data, "The page", context, is_page=is_page), start)
+        if not is_document and kind.partition(";")[0].strip().lower() in _PAGES:
+            text = portion(await text_of_page(data, address, context), start)
+        else:
+            text = portion(await text_in(data, "The page", context), start)
         if context.reply and not start:
-            context.reply.source(str(response.url.copy_with(userinfo=b"")))
+            context.reply.source(address)
         return text
 
     return replace(as_tool(fetch), name=name, approval=approval, idempotent=True)

@@ -6,7 +6,7 @@ from contextlib import aclosing
 
 from actors.errors import InvalidInput, UserError
 from actors.features.knowledge import reader
-from actors.features.knowledge.formats.blocks import End
+from actors.features.knowledge.formats.blocks import FETCHED_PAGE, End
 from actors.features.knowledge.formats.text import decoded
 from actors.features.printed import MOST_SHOWN
 from actors.features.tools import ToolContext
@@ -15,16 +15,20 @@ from actors.settings import MIB
 MOST_BYTES = 20 * MIB
 
 _LIMITS = reader.ReadLimits(seconds=20, memory=1024 * MIB)
-_DOCUMENTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+DOCUMENTS = (b"%PDF-", b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
-async def text_in(data: bytes, name: str, context: ToolContext, *, is_page: bool = False) -> str:
-    """Text comes back as it is. Of a web page or a document, it is what a person would read."""
-    if is_page or data.startswith(_DOCUMENTS):
-        return await _read_apart(data, name, "text/html" if is_page else "", context)
+async def text_in(data: bytes, name: str, context: ToolContext) -> str:
+    """Text comes back as it is. Of a document, it is what a person would read."""
+    if data.startswith(DOCUMENTS):
+        return "\n".join(await _read_apart(data, name, "", context))
     if (text := await asyncio.to_thread(decoded, data)) is None:
         raise UserError(f"{name} is not text, and not a kind of document that can be read.")
     return text
+
+
+async def text_of_page(html: bytes, address: str, context: ToolContext) -> str:
+    return "".join(await _read_apart(html, address, FETCHED_PAGE, context))
 
 
 def portion(text: str, start: int) -> str:
@@ -36,7 +40,7 @@ def portion(text: str, start: int) -> str:
     return f"{text[start:end]}\n[It has {len(text)} characters. For more, pass start={end}.]"
 
 
-async def _read_apart(data: bytes, name: str, media_type: str, context: ToolContext) -> str:
+async def _read_apart(data: bytes, name: str, media_type: str, context: ToolContext) -> list[str]:
     async def pieces() -> AsyncIterator[bytes]:
         yield data
 
@@ -48,4 +52,4 @@ async def _read_apart(data: bytes, name: str, media_type: str, context: ToolCont
                     lines.append(item.text)
                 elif item.problem:
                     raise UserError(item.problem)
-    return "\n".join(lines)
+    return lines

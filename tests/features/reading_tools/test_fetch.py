@@ -1,7 +1,9 @@
 """`fetch_tool()`, on a server that the test starts and on a fake network."""
 
 import asyncio
+import io
 
+import docx
 import httpx2
 import pytest
 from starlette.applications import Starlette
@@ -51,6 +53,30 @@ async def test_a_page_becomes_text_and_a_source(roost):
 
     assert result_in(reply) == "Menu\nCafé\nTea & cake, €3"
     assert [x["url"] for x in reply["parts"] if x["type"] == "source-url"] == [f"{base}/new"]
+
+
+async def test_a_page_keeps_its_links_and_the_indentation_of_its_code(fetch, world):
+    html = (
+        '<p>See <a href="../a b?x=1&amp;y=é">the <b>rest</b></a>, <a href="#top">above</a>, '
+        '<a href="javascript:go()">this</a> and <a href="https://[">that</a>.'
+        "<pre>if a:\n\n            b()</pre><p>" + "word " * 2000
+    )
+    world.answer = lambda request: httpx2.Response(200, html=html)
+
+    assert (await fetch("https://public.example/docs/v1/page")).split("\n") == [
+        "See the rest <https://public.example/docs/a%20b?x=1&y=%C3%A9>, above, this and that.",
+        *("if a:", "", " " * 12 + "b()"),
+        ("word " * 2000).strip(),
+    ]
+
+
+async def test_a_document_is_not_taken_for_text_in_the_charset_that_came_with_it(fetch, world):
+    (document := docx.Document()).add_paragraph("Tea.")
+    document.save(data := io.BytesIO())
+    headers = {"content-type": "application/octet-stream; charset=ISO-8859-15"}
+    world.answer = lambda request: httpx2.Response(200, content=data.getvalue(), headers=headers)
+
+    assert await fetch() == "Tea."
 
 
 async def test_long_text_comes_in_portions(fetch, world):

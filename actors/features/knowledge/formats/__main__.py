@@ -11,11 +11,14 @@ from contextlib import suppress
 
 import msgspec
 
-from actors.features.knowledge.formats.blocks import End, Note, Text, Unreadable
+from actors.features.knowledge.formats.blocks import FETCHED_PAGE, End, Note, Text, Unreadable
 from actors.features.knowledge.formats.detection import blocks_of
 from actors.features.knowledge.formats.passages import passages_of
+from actors.features.knowledge.formats.text import decoded
 
 MOST_PASSAGES = 20_000
+
+_SLICE = 4000
 
 
 def main(name: str, media_type: str, seconds: str, memory: str) -> None:
@@ -27,7 +30,10 @@ def main(name: str, media_type: str, seconds: str, memory: str) -> None:
     signal.signal(signal.SIGPROF, signal.SIG_DFL)
     signal.setitimer(signal.ITIMER_PROF, float(seconds))
     try:
-        _write_passages(name, media_type)
+        if media_type == FETCHED_PAGE:
+            _write_page(name)
+        else:
+            _write_passages(name, media_type)
         _write(End())
     except Unreadable as error:
         _write(End(str(error)))
@@ -50,6 +56,16 @@ def _write_passages(name: str, media_type: str) -> None:
     if not count:
         raise Unreadable("This file has no text. If it is a scan, run text recognition on it.")
     return None
+
+
+def _write_page(address: str) -> None:
+    from actors.features.knowledge.formats import web_page
+
+    html = (decoded(sys.stdin.buffer.read()) or "").strip()
+    if not (text := html and web_page.with_links(html, address)):
+        raise Unreadable("This page has no text. It may need scripts, which do not run here.")
+    for start in range(0, len(text), _SLICE):
+        _write(Text(text[start : start + _SLICE], "", "", None, start / len(text)))
 
 
 def _write(item: Text | Note | End) -> None:

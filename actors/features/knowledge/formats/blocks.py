@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
+FETCHED_PAGE = "fetched page"
+"""In place of a media type. The name is then an address, and the texts are slices of one."""
+
 
 class Unreadable(Exception):
     """Its text tells the user why, and what to do about it."""
