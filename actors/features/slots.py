@@ -1,9 +1,12 @@
-"""Bounds how many of a model's programs one process runs at once, and shares them among agents."""
+"""Bounds how much heavy work a process or a machine does at once, and shares it among agents."""
 
 import asyncio
+import fcntl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 from weakref import WeakValueDictionary
+
+import platformdirs
 
 from actors.errors import Unavailable
 
@@ -11,13 +14,18 @@ _WAIT_SECONDS = 120
 
 
 class Slots:
-    def __init__(self, what: str, *, in_all: int, for_each: int) -> None:
+    def __init__(
+        self, what: str, *, in_all: int, for_each: int, machine_wide: bool = False
+    ) -> None:
+        """`in_all` is for this process or, with `machine_wide`, for all processes together."""
+        self._is_machine_wide = machine_wide
         self._what, self._in_all, self._for_each = what, in_all, for_each
         self._in_use: WeakValueDictionary[object, asyncio.Semaphore] = WeakValueDictionary()
 
     @asynccontextmanager
     async def one_for(self, agent: str) -> AsyncIterator[None]:
         loop = asyncio.get_running_loop()
+        busy = f"{self._what} is busy with other programs. Try again."
         async with AsyncExitStack() as held:
             try:
                 async with asyncio.timeout(_WAIT_SECONDS):
@@ -25,5 +33,26 @@ class Slots:
                         slots = self._in_use.setdefault(key, asyncio.Semaphore(most))
                         await held.enter_async_context(slots)
             except TimeoutError:
-                raise Unavailable(f"{self._what} is busy with other programs. Try again.") from None
+                raise Unavailable(busy) from None
+            if self._is_machine_wide:
+                slot = machine_slot(self._what, self._in_all, seconds=_WAIT_SECONDS, busy=busy)
+                await held.enter_async_context(slot)
             yield
+
+
+@asynccontextmanager
+async def machine_slot(name: str, count: int, *, seconds: int, busy: str) -> AsyncIterator[None]:
+    """Hold one of `count` locks, which all of this account's processes on the machine share."""
+    folder = platformdirs.user_cache_path("roost") / "slots"
+    folder.mkdir(parents=True, exist_ok=True)
+    for _ in range(seconds * 10):
+        for number in range(count):
+            with (folder / f"{name}-{number}").open("a") as file:
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    continue
+                yield
+                return
+        await asyncio.sleep(0.1)
+    raise Unavailable(busy)

@@ -44,7 +44,7 @@ class Files:
         media_type = media_type_for(path, media_type)
         size, pieces = pieces_of(data)
         check_size(size or 0, limits)
-        in_turn, began = self._begin_change(), self._instance.host.clock.now()
+        in_turn, began = begin_change(self._instance), self._instance.host.clock.now()
         record = await self._contents().write(pieces, limits)
         async with in_turn():
             record = msgspec.structs.replace(record, media_type=media_type)
@@ -59,7 +59,7 @@ class Files:
         """
         path, to = paths.checked_path(path), paths.checked_path(path if to is None else to)
         instance = self._instance
-        in_turn, began = self._begin_change(), instance.host.clock.now()
+        in_turn, began = begin_change(self._instance), instance.host.clock.now()
         record = None
         if source is not None and id_of(source) != instance.id:
             theirs = Contents(instance.host.store, id_of(source))
@@ -71,7 +71,7 @@ class Files:
 
     async def delete(self, path: str) -> bool:
         """Say whether there was such a file."""
-        path, in_turn = paths.checked_path(path), self._begin_change()
+        path, in_turn = paths.checked_path(path), begin_change(self._instance)
         async with in_turn():
             return await self._directory.delete(path)
 
@@ -104,16 +104,16 @@ class Files:
     def _contents(self) -> Contents:
         return Contents(self._instance.host.store, self._instance.id)
 
-    def _begin_change(self) -> Callable[[], AbstractAsyncContextManager[None]]:
-        """Return what gives the turn in which to make the change, once it is ready."""
-        instance = self._instance
-        if (outer := current_turn.get()) and outer.readonly:
-            raise Forbidden("Connection is readonly: this call may not change the agent.")
-        began_in = instance.turns.held()
 
-        def in_turn() -> AbstractAsyncContextManager[None]:
-            if began_in and began_in.ended:  # It may have been rolled back.
-                raise OutsideTurn("A change to self.files outlived its turn. Await it there.")
-            return nullcontext() if instance.turns.held() else instance.agent.turn()  # type: ignore[attr-defined]
+def begin_change(instance: Instance) -> Callable[[], AbstractAsyncContextManager[None]]:
+    """Return what gives the turn in which to make the change, once it is ready."""
+    if (outer := current_turn.get()) and outer.readonly:
+        raise Forbidden("Connection is readonly: this call may not change the agent.")
+    began_in = instance.turns.held()
 
-        return in_turn
+    def in_turn() -> AbstractAsyncContextManager[None]:
+        if began_in and began_in.ended:  # It may have been rolled back.
+            raise OutsideTurn("A change to self.files outlived its turn. Await it there.")
+        return nullcontext() if instance.turns.held() else instance.agent.turn()  # type: ignore[attr-defined]
+
+    return in_turn

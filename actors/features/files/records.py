@@ -65,13 +65,18 @@ class Catalog(NamedTuple):
 
     def files(self, prefix: str, after: str = "", limit: int | None = None) -> Iterator[File]:
         """In order of path."""
+        return (record.file(path) for path, record in self.records(prefix, after, limit))
+
+    def records(
+        self, prefix: str, after: str = "", limit: int | None = None
+    ) -> Iterator[tuple[str, FileRecord]]:
         paths = self.paths()
         first = max(bisect_left(paths, prefix), bisect_right(paths, after))
         wanted = islice(takewhile(lambda path: path.startswith(prefix), paths[first:]), limit)
         while some := list(islice(wanted, _RECORDS_PER_READ)):
             for path, data in zip(some, self.read(FILES_PART, some), strict=True):
                 if data:
-                    yield decode(path, data).file(path)
+                    yield path, decode(path, data)
 
 
 def decode(path: str, data: bytes) -> FileRecord:

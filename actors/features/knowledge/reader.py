@@ -1,7 +1,6 @@
 """Runs the process that reads one file, so that no file can block or crash an agent."""
 
 import asyncio
-import fcntl
 import os
 import signal
 import subprocess
@@ -9,15 +8,15 @@ import sys
 import tempfile
 import threading
 import zlib
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from typing import IO, NamedTuple
 
 import msgspec
-import platformdirs
 
-from actors.errors import Unavailable
 from actors.features.knowledge.formats.blocks import End, Note, Text
+from actors.features.slots import machine_slot
 
 _DECODER = msgspec.json.Decoder(Text | Note | End)
 _BATCH_BYTES = 32 * 1024
@@ -25,6 +24,7 @@ _INHERITED = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 """The process gets none of the app's secrets."""
 _USER_LOCKS = 256
 _WAIT_SECONDS = 600
+_BUSY = "This machine has too many files to read."
 _TOO_SLOW = "This file takes too long to read. Split it into smaller files."
 _DIED = "This file is damaged, or takes too much memory to read. Save it again, or split it."
 
@@ -38,9 +38,10 @@ async def read(
     pieces: AsyncIterator[bytes], name: str, media_type: str, limits: ReadLimits, user: str
 ) -> AsyncGenerator[list[Text | Note | End], None]:
     """Give the passages in small batches. The last item of the last batch is an `End`."""
-    own_lock = f"user-{zlib.crc32(user.encode()) % _USER_LOCKS}"
+    own = f"reader-for-{zlib.crc32(user.encode()) % _USER_LOCKS}"
+    wait = partial(machine_slot, seconds=_WAIT_SECONDS, busy=_BUSY)
     # A machine reads one file for each core at a time, and one for each user.
-    async with _one_of([own_lock]), _one_of([f"core-{n}" for n in range(os.cpu_count() or 1)]):
+    async with wait(own, 1), wait("reader", os.cpu_count() or 1):
         with tempfile.TemporaryFile() as file:  # It has no name, so a crash leaves nothing behind.
             async for piece in pieces:
                 await asyncio.to_thread(file.write, piece)
@@ -91,21 +92,3 @@ async def _next_batch(output: asyncio.StreamReader, seconds: float) -> list[Text
     except TimeoutError:
         return [End(_TOO_SLOW)]
     return _DECODER.decode_lines(data[: data.rfind(b"\n") + 1])
-
-
-@asynccontextmanager
-async def _one_of(locks: Sequence[str]) -> AsyncIterator[None]:
-    """Hold one of these locks, which all of this account's processes on the machine share."""
-    folder = platformdirs.user_cache_path("roost") / "readers"
-    folder.mkdir(parents=True, exist_ok=True)
-    for _ in range(_WAIT_SECONDS * 10):
-        for name in locks:
-            with (folder / name).open("a") as file:
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    continue
-                yield
-                return
-        await asyncio.sleep(0.1)
-    raise Unavailable("This machine has too many files to read.")

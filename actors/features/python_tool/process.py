@@ -53,7 +53,7 @@ class Process:
         self._first_line = asyncio.create_task(self._results.readline())
         self._tasks = [asyncio.create_task(self._read_output())]
 
-    async def begin(self, code: str, files: Sequence[tuple[str, int]]) -> None:
+    async def begin(self, code: str, files: Sequence[tuple[str, int]], first_plot: int) -> None:
         """The bytes of these files are to follow, through `send`."""
         if await asyncio.shield(self._first_line) != b'"started"\n':
             await self.end()
@@ -65,7 +65,7 @@ class Process:
             "RLIMIT_FSIZE": self._limits.disk_bytes,
             "RLIMIT_NOFILE": 256,
         }
-        order = {"code": code, "files": files, "limits": limits}
+        order = {"code": code, "files": files, "first_plot": first_plot, "limits": limits}
         await self.send(msgspec.json.encode(order) + b"\n")
 
     async def send(self, data: bytes) -> None:

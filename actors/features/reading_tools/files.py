@@ -2,10 +2,8 @@
 
 from dataclasses import replace
 
-from actors.errors import InvalidInput, LimitExceeded, NotFound
-from actors.features.files.file import File
-from actors.features.files.paths import checked_prefix
-from actors.features.files.workspace import PICTURES, Workspace, checked_folder
+from actors.errors import Forbidden, InvalidInput, LimitExceeded, NotFound
+from actors.features.files.workspace import PICTURES, Entry, Workspace, checked_folder
 from actors.features.reading_tools.texts import MOST_BYTES, portion, text_in
 from actors.features.tool_results import ToolResult
 from actors.features.tools import Approval, Tool, ToolContext, as_tool
@@ -31,16 +29,15 @@ class _FileTools:
 
     async def list_files(self, context: ToolContext, prefix: str = "", start: int = 0) -> str:
         """List the files whose paths begin with the prefix, with their sizes."""
-        workspace, prefix = Workspace(context, self._folder), checked_prefix(prefix)
-        files = await workspace.files.list(self._folder + prefix)
-        lines = [f"{workspace.name(file)} ({file.size:,} bytes)" for file in files]
+        files = await Workspace(context, self._folder).listed(prefix)
+        lines = [f"{file.name} ({file.record.size:,} bytes)" for file in files]
         return portion("\n".join(lines) or "There are no such files.", start)
 
     async def read_file(self, path: str, context: ToolContext, start: int = 0) -> ToolResult:
         """Get the text of a file or document, or see a picture."""
         workspace = Workspace(context, self._folder)
         file = await _existing(workspace, path)
-        if file.media_type in PICTURES and (shown := await workspace.attachments([file])):
+        if file.record.media_type in PICTURES and (shown := await workspace.attachments([file])):
             return ToolResult(f"{path} is a picture.", shown)
         return ToolResult(
             portion(await text_in(await _read(workspace, file), path, context), start)
@@ -64,31 +61,32 @@ class _FileTools:
             raise InvalidInput(f"{path} does not contain that passage.")
         if count > 1:
             raise InvalidInput(f"{path} has that passage {count} times. Give a longer one.")
-        return await _save(workspace, path, text.replace(old, new), file.media_type)
+        return await _save(workspace, path, text.replace(old, new), file.record.media_type)
 
     async def delete_file(self, path: str, context: ToolContext) -> str:
         """Delete a file."""
         workspace = Workspace(context, self._folder)
-        await workspace.files.delete((await _existing(workspace, path)).path)
+        if not workspace.owns(await _existing(workspace, path)):
+            raise Forbidden(f"{path} is shared with this chat, and cannot be deleted from here.")
+        await workspace.change({}, [path])
         return f"Deleted {path}."
 
 
-async def _existing(workspace: Workspace, name: str) -> File:
-    if (file := await workspace.files.get(workspace.path(name))) is None:
+async def _existing(workspace: Workspace, name: str) -> Entry:
+    if (file := await workspace.find(name)) is None:
         raise NotFound(f"There is no file {name}. Use list_files to see which there are.")
     return file
 
 
-async def _read(workspace: Workspace, file: File) -> bytes:
-    if file.size > MOST_BYTES:
-        raise LimitExceeded(f"It has {file.size:,} bytes, and this tool reads {MOST_BYTES:,}.")
-    return await workspace.files.read(file.path)
+async def _read(workspace: Workspace, file: Entry) -> bytes:
+    if (size := file.record.size) > MOST_BYTES:
+        raise LimitExceeded(f"It has {size:,} bytes, and this tool reads {MOST_BYTES:,}.")
+    return await workspace.read(file)
 
 
 async def _save(
     workspace: Workspace, name: str, text: str, media_type: str | None = None
 ) -> ToolResult:
     data = text.encode()
-    workspace.require_room({name: len(data)})
-    file = await workspace.files.put(workspace.path(name), data, media_type=media_type)
-    return ToolResult(f"Saved {name} ({file.size:,} bytes).", await workspace.attachments([file]))
+    saved = await workspace.change({name: data}, media_type=media_type)
+    return ToolResult(f"Saved {name} ({len(data):,} bytes).", await workspace.attachments(saved))

@@ -1,10 +1,12 @@
 """`python_tool()`. Each guard is tried on a file, server or process that its test sets up."""
 
 import base64
+import itertools
 import os
 import socket
 import subprocess
 import sys
+from contextlib import AsyncExitStack
 
 import psutil
 import pytest
@@ -12,6 +14,9 @@ import pytest
 from actors import Agent, App, ChatAgent, ClientFiles, python_tool
 from actors.client import Chat
 from actors.errors import SetupError
+from actors.features import slots
+from actors.features.python_tool import tool as tool_module
+from actors.features.python_tool.process import Process
 from actors.settings import MIB
 from actors.testing import Call, Sandbox
 from tests.support.tool_use import files_in, reply_with_call, result_in, use
@@ -113,6 +118,69 @@ async def test_changes_are_kept_only_if_the_program_succeeds(run, analyst):
 
     assert await run(code + "exit()") == "so far\n[Saved: b (1 bytes), d (1 bytes)]\n[Deleted: a]"
     assert await analyst.kept() == {"b": b"c", "c": b"c", "d": b"a"}
+
+
+async def test_a_crash_at_any_commit_leaves_all_of_the_changes_or_none(bubblewrap):
+    code, outcomes = "import os; os.rename('a', 'b'); open('c', 'w').close()", set()
+    for commits in itertools.count(1):
+        async with Sandbox(App([Analyst])) as roost:
+            await (analyst := Analyst.named("default")).keep("a", b"1")
+            roost.model.will(Call("run_python", {"code": code})).otherwise = lambda _: "Done."
+            async with Chat(await roost.connect(Analyst)) as chat:
+                roost.crash_after_commits(commits)
+                chat.send("Go.")
+                await roost.advance(30)
+            outcomes.add(names := tuple(await analyst.kept()))
+        if names == ("b", "c") and commits > 2:
+            break
+    assert outcomes == {("a",), ("b", "c")}
+
+
+async def test_programs_of_one_step_do_not_undo_each_other(roost, analyst):
+    calls = [Call("run_python", {"code": f"open('log', 'a').write('{x}')"}) for x in "ab"]
+    roost.model.will(*calls).will("Done.")
+    async with Chat(await roost.connect(Analyst)) as chat:
+        await chat.send("Go.")
+
+    assert await analyst.kept() == {"log": b"ab"}
+
+
+@pytest.mark.parametrize("code", ["open('a', 'a').write('!')", "import os; os.remove('a')"])
+async def test_an_upload_during_a_run_is_not_lost(run, analyst, monkeypatch, code):
+    await analyst.keep("a", b"old")
+    run_program = Process.run
+
+    async def run_after_upload(process):
+        await analyst.keep("a", b"new")
+        return await run_program(process)
+
+    monkeypatch.setattr(Process, "run", run_after_upload)
+
+    assert "changed by someone else" in await run(f"open('early', 'w').close()\n{code}")
+    assert await analyst.kept() == {"a": b"new"}
+
+
+async def test_a_file_that_did_not_fit_is_not_replaced(run, analyst):
+    await analyst.keep("big", bytes(5 * MIB))
+
+    assert "big did not fit" in await run("open('big', 'a').write('One more line.')")
+    assert await analyst.kept() == {"big": bytes(5 * MIB)}
+
+
+async def test_files_can_be_renamed_at_the_limit(run, analyst):
+    await run("for n in range(20): open(str(n), 'w')")
+
+    assert await run("import os; os.rename('0', 'a')") == "[Saved: a (0 bytes)]\n[Deleted: 0]"
+
+
+async def test_a_machine_runs_only_so_many_at_once(run, monkeypatch, tmp_path):
+    monkeypatch.setattr(slots.platformdirs, "user_cache_path", lambda _: tmp_path)
+    monkeypatch.setattr(slots, "_WAIT_SECONDS", 1)
+    async with AsyncExitStack() as others:  # These locks exclude as other processes' would.
+        for _ in range(most := tool_module._PER_MACHINE):
+            await others.enter_async_context(slots.machine_slot("Python", most, seconds=1, busy=""))
+        assert "busy with other programs" in await run("1")
+    assert await run("1") == "1"
 
 
 async def test_files_that_a_disk_cannot_hold_are_named_and_left_alone(run, analyst):

@@ -1,5 +1,6 @@
 """A matplotlib backend. Showing a figure saves it as a picture, unless the program has done so."""
 
+import os
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,8 @@ _FOLDER = Path("/tmp/files")
 
 
 def show(**_: Any) -> None:
-    unused = (path for n in count(1) if not (path := _FOLDER / f"plot-{n}.png").exists())
+    paths = (_FOLDER / f"plot-{n}.png" for n in count(int(os.environ["FIRST_PLOT"])))
+    unused = (path for path in paths if not path.exists())
     for figure in map(pyplot.figure, pyplot.get_fignums()):
         if figure.axes and not getattr(figure.canvas, "is_saved", False):
             figure.savefig(next(unused), bbox_inches="tight")

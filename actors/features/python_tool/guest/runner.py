@@ -33,6 +33,7 @@ def main() -> None:
     for name, most in order["limits"].items():
         resource.setrlimit(getattr(resource, name), (most, most))
     os.nice(10)
+    os.environ["FIRST_PLOT"] = str(order["first_plot"])
     _say(results, "running")
     if not _run(order["code"]):
         _say(results, None)
