@@ -34,7 +34,7 @@ from tests.provision.cluster.kit import (
     page,
     until_serving,
 )
-from tests.provision.cluster.losses import new_head, waits
+from tests.provision.cluster.losses import idle_members, new_head, upgrade, waits
 from tests.provision.cluster.machines import (
     OUTSIDE_REDIS,
     PORT,
@@ -287,14 +287,14 @@ DRILLS = {
     drill.__name__: drill
     for drill in (
         *(short, changes, faults, history, support, growth, ingresses, gpu, capture),
-        *(waits, new_head, cut, restarts, drain),
+        *(waits, new_head, upgrade, idle_members, cut, restarts, drain),
     )
 }
 
 
 def main():
     if len(sys.argv) < 2 or sys.argv[1] not in DRILLS:
-        sys.exit("\n".join(f"{name:11}{drill.__doc__}" for name, drill in DRILLS.items()))
+        sys.exit("\n".join(f"{name:14}{drill.__doc__}" for name, drill in DRILLS.items()))
     run_isolated("tests.provision.cluster.drills")
     try:
         asyncio.run(DRILLS[sys.argv[1]](*sys.argv[2:]))

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import json
+import shutil
 import signal
 import time
 from pathlib import Path
@@ -10,7 +12,7 @@ from actors.client import connect
 from actors.client.network import Endpoint
 from actors.errors import RoostError
 from tests.provision.cluster.kit import APP, PATIENCE, agent_on, call, machines, until_serving
-from tests.provision.cluster.machines import TOKEN, Project
+from tests.provision.cluster.machines import REPO, SHARED, TOKEN, Project, shell
 from tests.provision.cluster.members import Members
 from tests.support.waiting import eventually
 
@@ -152,7 +154,7 @@ async def new_head():
     await asyncio.to_thread(project.up)
     assert "Redis has no replica" in await run("roost", "doctor", fails=True)
     await run("roost", "deploy")
-    members = Members(nodes, (Path.home() / ".ray/auth_token").read_text().strip())
+    members = Members(nodes, _launch_token())
     await members.until_whole()
     await until_serving(*nodes)
     token = first.run("roost", "node", "token")
@@ -190,3 +192,57 @@ async def new_head():
     up = ("ray", "up", "-y", "--no-config-cache", "--disable-usage-stats", "cluster.yaml")
     assert "runs with another token" in await run(*up, fails=True)
     assert await call(first, "counter/a", "version") == "one"
+
+
+async def upgrade(commit):
+    """An earlier release's cluster gains replicas by `ray up`, and loses its head: COMMIT."""
+    old = SHARED / "old"
+    shell(f"mkdir {old} && git -C {REPO} archive {commit} | tar -x -C {old}")
+    nodes = first, second, _ = machines(3, PYTHONPATH=str(old))
+    project = Project(old / "tests/cluster/app", first, nodes[1:])
+    (wheel := project.root / "wheel").write_text("old")
+    project.config["file_mounts"] = {"~/wheel": str(wheel)}
+    project.save()
+    await asyncio.to_thread(project.up)
+    await asyncio.to_thread(project.run, "roost", "deploy")
+    await until_serving(*nodes)
+    assert not first.read("roster.json") and await call(second, "counter/a", "increment") == 1
+    token = first.run("roost", "node", "token")
+
+    shutil.rmtree(old)
+    wheel.write_text("new")
+    await asyncio.to_thread(project.up)
+    await Members(nodes, _launch_token()).until_whole()
+    await until_serving(*nodes)
+    assert await call(second, "counter/a", "increment") == 2
+    async with timing("the head dies", agent_at=first, client_at=second):
+        first.power_off()
+    assert await call(second, "counter/a", "increment") == 3
+    assert await Endpoint(second.url, token=token).fetch("_roost/api/secrets") == []
+
+
+async def idle_members():
+    """The autoscaler removes an idle worker, and keeps the idle machines that have Redis."""
+    nodes = machines(4)
+    project = Project(APP, nodes[0], nodes[1:])
+    await asyncio.to_thread(project.up)
+    members = Members(nodes, _launch_token())
+    await members.until_whole()
+
+    project.config |= {"min_workers": 0, "idle_timeout_minutes": 0.05}
+    project.save()
+    up = ("ray", "up", "-y", "--no-config-cache", "--no-restart", "cluster.yaml")
+    await asyncio.to_thread(project.run, *up, "--disable-usage-stats")
+
+    def running():
+        state = json.loads(members.head.run("cat", "/tmp/ray/cluster-roost.state"))
+        return {address for address, each in state.items() if each["state"] == "running"}
+
+    kept = {each.address for each in (members.primary, *members.replicas)}
+    await eventually(lambda: asyncio.to_thread(running), kept, PATIENCE)
+    await asyncio.sleep(15)
+    assert running() == kept
+
+
+def _launch_token():
+    return (Path.home() / ".ray/auth_token").read_text().strip()

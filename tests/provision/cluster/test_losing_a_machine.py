@@ -110,3 +110,22 @@ def test_a_machine_with_data_of_its_own_does_not_join_another_cluster(tmp_path):
 
         wait_until(lambda: other.has_ended)
         assert "holds data that is not from the cluster" in other.log
+
+
+def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(tmp_path):
+    with (
+        nodes(tmp_path, 2) as (first, second),
+        ProcessGroup() as group,
+        RedisServer(tmp_path / "redis", group) as outside,
+    ):
+        given = {"ROOST_REDIS_URL": outside.url, "ROOST_SECRET_KEY": "k" * 32}
+        first.start(**given)
+        second.start(first, ROOST_REDIS_URL=outside.url)
+        wait_until(lambda: second.head == first.address)
+
+        first.lose_disk()
+        wait_until(lambda: second.head == second.address)
+        first.start(**given)
+
+        assert wait_until(lambda: first.head) == second.address
+        assert second.variables["ROOST_SECRET_KEY"] == "k" * 32
