@@ -98,6 +98,10 @@ class Node:
             return len(self.redis("SENTINEL", "SENTINELS", self.name, port=SENTINEL_PORT))
         return None
 
+    @property
+    def url(self):
+        return self._access.app_url(self.name, sorted(self.members))
+
     def redis(self, *command, port=REDIS_PORT):
         with self._access.client(self.address, port) as client:
             return client.execute_command(*command)
@@ -119,11 +123,14 @@ def nodes(folder, count):
     made = [Node(folder / f"node{n}", f"{network}.{n}", access) for n in range(1, count + 1)]
     try:
         yield made
+    except BaseException:
+        for each in made:
+            with contextlib.suppress(FileNotFoundError):
+                print(f"--- {each.address}\n{each.log[-6000:]}")
+        raise
     finally:
         for each in made:
             each.kill()
-            if each.home.with_suffix(".log").exists():
-                print(f"--- {each.address}\n{each.log[-6000:]}")
 
 
 def until_whole(*members):
