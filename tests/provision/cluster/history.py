@@ -19,6 +19,7 @@ from tests.faults.workload import Workload
 from tests.provision.cluster.kit import PATIENCE, machines, until_serving
 from tests.provision.cluster.machines import TOKEN, Project
 from tests.provision.cluster.members import Members
+from tests.support.waiting import eventually
 
 FAULTS = (
     *("kill_actor", "kill_ingress", "deploy", "deploy_settings"),
@@ -162,17 +163,17 @@ class Nemesis:
 
     async def _freeze(self, machine):
         machine.signal(signal.SIGSTOP)
-        await self._recovered()
+        await self._recovered_without(machine)
         machine.signal(signal.SIGCONT)
 
     async def _unplug(self, machine):
         machine.unplug()
-        await self._recovered()
+        await self._recovered_without(machine)
         machine.plug_in()
 
     async def _lose(self, machine):
         machine.power_off()
-        await self._recovered()
+        await self._recovered_without(machine)
         await self._replace(machine)
 
     async def _find_agent(self):
@@ -190,6 +191,12 @@ class Nemesis:
         if self._began:
             self.waits[self._fault].append(time.monotonic() - self._began)
             self._began = None
+
+    async def _recovered_without(self, machine):
+        """Agents answer for a while with no head. They stop when the nodes join the next one."""
+        others = [each for each in self._machines if each is not machine]
+        await eventually(lambda: machine.address in [each.head for each in others], False, PATIENCE)
+        await self._recovered()
 
     async def _pause(self):
         await asyncio.sleep(self._dice.choice(_PAUSE_SECONDS))
