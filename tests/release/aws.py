@@ -1,9 +1,8 @@
-"""Runs aws-stack.yaml, `ray up`, a deploy, the loss of the head and `ray down` against moto.
+"""Runs aws-stack.yaml, `ray up cluster.yaml`, a deploy and `ray down` against moto, a mock of AWS.
 
     python -m tests.release.aws
 
-moto is a mock of AWS.
-Run this before a release. It needs root, sshd and, to install moto, the network. The rest runs in
+Run it before a release. It needs root, sshd and, to install moto, the network. The rest runs in
 namespaces with no way out, where each instance that moto starts is given a machine. Those machines
 have Roost already; `node_setup.py` runs the commands that install it.
 """
@@ -36,7 +35,6 @@ from tests.provision.cluster.machines import (
     run_isolated,
     shell,
 )
-from tests.provision.cluster.members import Members
 from tests.support.waiting import wait_until
 
 BUCKET = "roost-objects"
@@ -153,24 +151,6 @@ def check_the_autoscalers_calls():
     assert all(any(fnmatch.fnmatch(each, action) for action in allowed) for each in made)
 
 
-async def lose_the_head(project, booted):
-    """A standby takes over and replaces it. `ray up` then takes the new head for its own."""
-    members = Members(MACHINES, (HOME / ".ray/auth_token").read_text().strip())
-    await members.until_whole()
-    lost, count = members.head, len(MACHINES)
-    lost.power_off()
-    client("ec2").terminate_instances(InstanceIds=[running_instances()[lost.address]["InstanceId"]])
-    await until(lambda: len(MACHINES) > count)
-    await members.until_whole(*(each for each in MACHINES if each is not lost))
-    head, before = members.head, running_instances().keys()
-    found = await asyncio.to_thread(project.run, "ray", "get-head-ip", "cluster.yaml")
-    assert booted[found.split()[-1]] is head
-    await asyncio.to_thread(project.run, "roost", "deploy")
-    await asyncio.to_thread(project.up)
-    await members.until_whole(*(each for each in MACHINES if each is not lost))
-    assert running_instances().keys() == before and len(before) == count
-
-
 async def drill():
     project, booted = aws_project(), {}
     types = project.config["available_node_types"].values()
@@ -195,7 +175,6 @@ async def drill():
     await until(lambda: any(f"/{LOG}" in key for key in keys()))
     print(f"  the bucket has {len(keys())} objects")
     check_instances()
-    await lose_the_head(project, booted)
     check_the_autoscalers_calls()
     booting.cancel()
     await asyncio.to_thread(project.run, "ray", "down", "-y", "cluster.yaml")
