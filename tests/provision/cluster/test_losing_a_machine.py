@@ -129,3 +129,8 @@ def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(t
 
         assert wait_until(lambda: first.head) == second.address
         assert second.variables["ROOST_SECRET_KEY"] == "k" * 32
+
+        first.kill()
+        (first.home / "ray_bootstrap_config.yaml").write_text("as a later `ray up` leaves it")
+        first.start(**given)
+        wait_until(lambda: second.head == first.address)

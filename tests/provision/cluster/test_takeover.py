@@ -6,11 +6,13 @@ import threading
 import pytest
 import redis
 
-from actors.provision.cluster import election, handover
+from actors.errors import SetupError
+from actors.provision.cluster import daemon, election, handover
 from actors.provision.cluster.autoscaler import tag_as_head, with_head
 from actors.provision.cluster.deploy_lock import deploy_lock
 from actors.provision.cluster.election import Election, key
-from actors.provision.cluster.roster import Roster
+from actors.provision.cluster.roster import Roster, save_roster
+from actors.provision.files import try_lock
 
 
 @pytest.fixture
@@ -125,3 +127,20 @@ def test_in_a_cloud_a_new_head_gets_the_tags_that_ray_up_expects(tmp_path):
     del cloud["b"]
     tag_as_head(cloud, "c", saved)
     assert cloud == {"a": standby, "c": new_head}
+
+
+def test_a_running_member_refuses_another_token_and_puts_its_own_back(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in ("RAY_AUTH_TOKEN", "ROOST_NODE_FOLDER"):
+        monkeypatch.delenv(name, raising=False)
+    folder, brought = tmp_path / ".roost-node", tmp_path / ".ray/auth_token"
+    for file, token in ((folder / "token", "the first"), (brought, "another")):
+        file.parent.mkdir()
+        file.write_text(token)
+    save_roster(folder, Roster("name", ("a", "b", "c")))
+
+    with (folder / "lock").open("w") as lock, pytest.raises(SetupError, match="another token"):
+        assert try_lock(lock, 0)
+        daemon.start([])
+
+    assert brought.read_text() == "the first"
