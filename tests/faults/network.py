@@ -5,6 +5,7 @@ import contextlib
 import socket
 import struct
 import threading
+import time
 from functools import partial
 from urllib.parse import unquote, urlsplit
 
@@ -105,6 +106,7 @@ class Switch(_Relays):
         super().__init__()
         self.cuts = []
         """Pairs of sets of addresses. Bytes between the two sets wait."""
+        self._dialled = {}
 
     def route(self, address, port):
         """Return a port that leads to the server with that address, which listens on `port`."""
@@ -131,7 +133,7 @@ class Switch(_Relays):
 
     async def _serve(self, target, port, reader, writer):
         source, source_port = writer.get_extra_info("peername")
-        owners = {EVERYONE: True}
+        owners, opened_at = {EVERYONE: True}, time.monotonic()
 
         def is_held():
             if any(
@@ -140,13 +142,17 @@ class Switch(_Relays):
             ):
                 return True
             stalled = set(self.stalled) if source == self.CLIENTS else ()
-            owners.update({pid: _dials_from(pid, source_port) for pid in {*stalled} - {*owners}})
+            for pid in {*stalled} - {*owners}:
+                owners[pid] = source_port in self._ports_of(pid, opened_at)
             return any(owners[pid] for pid in stalled)
 
         await self._relay(reader, writer, asyncio.open_connection(self.CLIENTS, port), is_held)
 
-
-def _dials_from(pid, port):
-    with contextlib.suppress(psutil.Error):
-        return any(each.laddr.port == port for each in psutil.Process(pid).net_connections("tcp4"))
-    return False
+    def _ports_of(self, pid, since):
+        """Asking is slow, and holds up the switch, so one answer serves all older connections."""
+        if self._dialled.get(pid, (0,))[0] < since:
+            asked_at, links = time.monotonic(), []
+            with contextlib.suppress(psutil.Error):
+                links = psutil.Process(pid).net_connections("tcp4")
+            self._dialled[pid] = asked_at, {each.laddr.port for each in links}
+        return self._dialled[pid][1]

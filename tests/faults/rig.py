@@ -3,6 +3,7 @@
 import contextlib
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -37,6 +38,10 @@ class Rig:
     def client(self):
         if not self.machines:
             return redis.from_url(self.redis_url)
+        return contextlib.nullcontext(self._following_client)
+
+    @cached_property
+    def _following_client(self):
         return blocking_client(self.redis_url, 1, waits=False)
 
     def archiver_pid(self):
