@@ -1,11 +1,12 @@
 """What an agent needs of the host that it runs in."""
 
 import asyncio
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from actors.agent.clock import Clock
 from actors.agent.definition.registry import AppRegistry
-from actors.protocol.messages import AgentOutput, Body, Result
+from actors.protocol.messages import AgentOutput, Body, Part, Result
 from actors.settings import Settings
 from actors.storage.store import Flag, Store
 
@@ -51,5 +52,7 @@ class HostContext(Protocol):
     def flag(self, problem: Flag, agent: str, seconds: float) -> None:
         """As `Store.flag`, in the background."""
 
-    async def ask(self, agent: str, body: Body, seconds: float) -> Result:
+    async def ask(
+        self, agent: str, body: Body, seconds: float, on_part: Callable[[Part], None] | None = None
+    ) -> Result:
         """Have another agent do something, wherever it is."""

@@ -21,6 +21,8 @@ from actors.ingress.auth.request_context import ACCESS_CONTROL
 from actors.ingress.fastapi_app import build_fastapi_app
 from actors.ingress.files.request import FileRequest
 from actors.ingress.files.server import FileServer
+from actors.ingress.plain_http.as_model import AgentModels
+from actors.ingress.plain_http.routes import PlainHttp, may_only_read, view_at
 from actors.ingress.request_parts import header
 from actors.ingress.transport.request_body import RequestBody
 from actors.ingress.users.routes import user_routes
@@ -58,7 +60,8 @@ class IngressApp:
         self._access_control = access_control
         self._router = router
         self._message_bytes = settings.limits.message_bytes
-        self._gateway = gateway
+        self._plain_http = PlainHttp(access_control, router)
+        self._gateway = AgentModels(gateway, access_control, self._plain_http)
         self._files = files
         self._mounts, mcp_routes = mcp.build(app, access_control, router)
         admin_routes = [
@@ -105,12 +108,15 @@ class IngressApp:
         return bucket
 
     async def _to_agent(self, scope: Scope, receive: Receive, send: Send) -> None:
-        definition, agent, request, bucket = await self._access_control.admit(scope)
+        admitted = await self._access_control.admit(scope, only_reads=may_only_read)
+        definition, agent, request, bucket = admitted
         route, _, path = request.path.partition("/")
         if route == FILES_ROUTE and (rules := client_files_of(definition)):
             about = (definition, agent, path, request.user, bucket, rules)
             return await self._files.serve(FileRequest(*about, scope, receive, send))
         request.body = await RequestBody(scope, receive, self._message_bytes, bucket).read()
+        if view := view_at(definition, request.path):
+            return await view(self._plain_http.exchange(admitted, scope, receive, send), path)
         return await HttpExchange(self._router).run(agent, request, receive, send)
 
 

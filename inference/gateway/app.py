@@ -208,6 +208,8 @@ class Gateway:
     def _check_known(self, name: str, names: list[str]) -> None:
         if name not in names:
             text = f"There is no model {name!r}. The models are: {', '.join(names)}."
+            if name.startswith("agent/"):
+                text += " An agent takes a user's token, and not a gateway key."
             raise ModelError(text, status=404, code="model_not_found")
 
     async def _stop_log(self, writer: asyncio.Task[None]) -> None:

@@ -29,7 +29,7 @@ BUILT_IN = "roost-"
 
 _KIND = re.compile(r"[a-z0-9][a-z0-9-]*")
 _KIND_RULE = "must be ASCII letters in lower case, digits and -"
-_FREE_NAMES = ("features", "turn_seconds", "children", "owner", "files")
+_FREE_NAMES = ("features", "turn_seconds", "children", "owner", "files", "plain_http")
 """These came after 0.1, so a class may already use them for its own ends."""
 _REMOTE_MEMBERS = (
     *("destroy", "sql", "workflows", "_child_destroyed"),
@@ -116,6 +116,9 @@ class AgentDefinition:
             if f"on_{event}" in self.overrides:
                 self.events.setdefault(event, []).append(getattr(cls, f"on_{event}"))
         self.has_rule = cls.access is not None or "authorize" in self.overrides
+        self.has_plain_http = cls.plain_http is True or (
+            cls.plain_http is not False and "on_connect" not in self.overrides
+        )
         self._check_settings()
 
     def method(self, name: str) -> Method:

@@ -22,6 +22,9 @@ class AgentHooks(Generic[S]):
     """The class's name in URLs and storage. Unset, it is the class name in kebab case."""
     access: ClassVar[Rule | None] = None
     client_writes: ClassVar[bool] = False
+    plain_http: ClassVar[bool | None] = None
+    """Whether `_rpc`, `_chat` and the like are served. Unset, they are unless the class defines
+    `on_connect`, which may be refusing callers, and which they do not run."""
     state_version: ClassVar[int] = 1
     sql_migrations: ClassVar[Sequence[str]] = ()
     """Scripts that each database runs once, in order. Only ever add to the end."""

@@ -126,7 +126,7 @@ class Dispatcher:
                     result = await socket_handlers.received(instance, turn, router, body, stream)
                 else:
                     result = await self._handle(turn, router, request, stream, arrived)
-            if type(body) is messages.Http and type(result) is not messages.HttpReply:
+            if type(body) is messages.Http and result and type(result) is not messages.HttpReply:
                 await self._stream_response(turn, result, body, stream)
                 result = None
         except BaseException as error:
@@ -177,7 +177,7 @@ class Dispatcher:
                 from actors.agent.dispatch import http_handlers  # Starlette is slow to import.
 
                 turn.caller, turn.readonly = Caller(None, body.user), body.readonly
-                return await http_handlers.answer(instance, turn, body)
+                return await http_handlers.answer(instance, turn, body, stream)
             case messages.Call():
                 return await self._call(turn, body, stream)
             case messages.Direct():

@@ -7,6 +7,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Message
 
+from actors.agent.definition.agent_definition import Method
+from actors.agent.dispatch import http_calls
 from actors.agent.dispatch.streams import ResponseStream
 from actors.agent.instance import Instance
 from actors.agent.serialization import to_json
@@ -16,14 +18,17 @@ from actors.errors import InvalidInput, UserError
 from actors.protocol.http_request import to_request
 from actors.protocol.messages import Http, HttpReply
 
-_JSON = (b"content-type", b"application/json")
 _DAY_SECONDS = 24 * 3600
 _KEYS_PART = "idempotency-"
 _PIECE_BYTES = 256 * 1024
 
 
-async def answer(instance: Instance, turn: Turn, http: Http) -> HttpReply | Response:
+async def answer(
+    instance: Instance, turn: Turn, http: Http, stream: ResponseStream
+) -> HttpReply | Response | None:
     """Run the handler. A `Response` is returned only if it streams or has a background task."""
+    if method := http_calls.method_at(instance.definition, http.path):
+        return await _call(instance, turn, method, http, stream)
     key = _IdempotencyKey.of(turn, http)
     if key and (earlier := key.begin()):
         return earlier
@@ -36,8 +41,7 @@ async def answer(instance: Instance, turn: Turn, http: Http) -> HttpReply | Resp
         refusal.headers = tuple((error.headers or {}).items())
         raise refusal from None
     if not isinstance(returned, Response):
-        body = to_json(returned, "What on_request() returned")
-        reply = HttpReply(200, [_JSON, (b"content-length", b"%d" % len(body))], body)
+        reply = http_calls.json_reply(to_json(returned, "What on_request() returned"))
     elif hasattr(returned, "body") and not returned.background:
         reply = HttpReply(returned.status_code, returned.raw_headers, bytes(returned.body))
     else:
@@ -46,6 +50,21 @@ async def answer(instance: Instance, turn: Turn, http: Http) -> HttpReply | Resp
         await turn.retake()
         key.finish(reply)
     return reply
+
+
+async def _call(
+    instance: Instance, turn: Turn, method: Method, http: Http, stream: ResponseStream
+) -> HttpReply | None:
+    """Give None if the answer has been streamed."""
+    http_calls.admit(instance, turn, http)
+    key = None if method.readonly else _IdempotencyKey.of(turn, http)
+    if key and (earlier := key.begin()):
+        return earlier
+    result = await http_calls.call(instance, turn, method, http, stream)
+    if key:
+        await turn.retake()
+        key.finish(result if isinstance(result, HttpReply) else result.whole())
+    return result if isinstance(result, HttpReply) else None
 
 
 async def send_stream(response: Response, http: Http, stream: ResponseStream) -> None:

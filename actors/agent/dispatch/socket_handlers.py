@@ -5,6 +5,7 @@ from typing import Any
 from actors.agent import lifecycle
 from actors.agent.connection import Connection
 from actors.agent.data.state_sync import StateSync
+from actors.agent.definition.agent_definition import Method
 from actors.agent.dispatch.streams import ResponseStream, is_stream, run_stream
 from actors.agent.instance import Instance
 from actors.agent.serialization import to_json
@@ -15,6 +16,7 @@ from actors.observability import tracing
 from actors.protocol import frames
 from actors.protocol.agent_ids import root_name
 from actors.protocol.messages import CloseSocket, Frame, Open
+from actors.security.access import User
 
 _NO_NAMES: dict[str, bytes] = {}
 
@@ -87,6 +89,22 @@ async def received(
     return None
 
 
+def begin_call(instance: Instance, turn: Turn, name: object, user: User | None) -> Method:
+    """Give the method that a client has named, if that client may call it."""
+    method = instance.definition.rpc.get(name) if isinstance(name, str) else None
+    if method is None:
+        raise NotFound(f"Method {name!s:.100} does not exist")
+    if method.readonly:
+        turn.readonly = True
+    elif turn.readonly:
+        raise Forbidden("Connection is readonly")
+    if method.allow and not method.allow.admits(user, root_name(instance.id)):
+        raise Forbidden(f"You may not call {name}.")
+    if tracing.start:
+        tracing.name_turn(f"call {instance.definition.kind}.{name}")
+    return method
+
+
 async def _call(
     instance: Instance,
     turn: Turn,
@@ -94,17 +112,7 @@ async def _call(
     call: frames.Incoming,
     stream: ResponseStream,
 ) -> bytes:
-    method = instance.definition.rpc.get(call.method) if isinstance(call.method, str) else None
-    if method is None:
-        raise NotFound(f"Method {call.method!s:.100} does not exist")
-    if method.readonly:
-        turn.readonly = True
-    elif turn.readonly:
-        raise Forbidden("Connection is readonly")
-    if method.allow and not method.allow.admits(connection.user, root_name(instance.id)):
-        raise Forbidden(f"You may not call {call.method}.")
-    if tracing.start:
-        tracing.name_turn(f"call {instance.definition.kind}.{call.method}")
+    method = begin_call(instance, turn, call.method, connection.user)
     signature = method.signature
     args, _ = signature.parse([*map(bytes, call.args)] if call.args else (), _NO_NAMES)
     call_id = bytes(call.id)

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Awaitable, Callable, Coroutine
 from contextvars import ContextVar
+from functools import partial
 from typing import (
     Any,
     ClassVar,
@@ -10,6 +11,7 @@ from typing import (
     Generic,
     NamedTuple,
     ParamSpec,
+    Protocol,
     Self,
     TypeVar,
     overload,
@@ -23,14 +25,19 @@ from actors.errors import CallCycle, InvalidInput, NotFound, SetupError
 from actors.observability import tracing
 from actors.protocol import agent_ids
 from actors.protocol.error_mapping import from_failure
-from actors.protocol.messages import Body, Call, Failure, Result
+from actors.protocol.messages import Body, Call, Failure, Part, Result
 from actors.security.access import User
 
 A = TypeVar("A")
 R = TypeVar("R")
 P = ParamSpec("P")
 
-Ask = Callable[[str, Body, float], Awaitable[Result]]
+
+class Ask(Protocol):
+    def __call__(
+        self, agent: str, body: Body, seconds: float, on_part: Callable[[Part], None] | None = None
+    ) -> Awaitable[Result]: ...
+
 
 route_user: ContextVar[User | None] = ContextVar("route_user", default=None)
 """The user whose request a route is serving. Agents that it calls see that user as the caller."""
@@ -72,11 +79,13 @@ class Reference(Generic[A]):
     def name(self) -> str:
         return agent_ids.name_of(self._id)
 
-    def __getattr__(self, method: str) -> "RemoteMethod":
+    def __getattr__(self, method: str) -> Any:
         try:
             if not method.startswith("__") and method != "_definition":
                 return RemoteMethod(self, method)
         except NotFound as error:
+            if function := getattr(self._definition.cls, "_on_references", {}).get(method):
+                return partial(function, self)
             raise AttributeError(str(error)) from None
         raise AttributeError(method)
 
@@ -138,10 +147,7 @@ class RemoteMethod:
         return self._call(Call(self.name, self.signature.pack(args, kwargs), (), None, 0))
 
     async def _call(self, call: Call) -> Any:
-        call.creates, call.trace = self._creates, self.trace()
-        if self._link:
-            await self._link.before_call()
-        channel = await self._leave(call)
+        channel = await self.prepare(call)
         call.seconds = channel.call_seconds if self._seconds is None else self._seconds
         result = await channel.ask(self.target, call, call.seconds)
         if isinstance(result, Failure):
@@ -149,8 +155,11 @@ class RemoteMethod:
         assert isinstance(result, bytes)
         return self.signature.parse_result(result)
 
-    async def _leave(self, call: Call) -> CallChannel:
+    async def prepare(self, call: Call) -> CallChannel:
         """Fill in the caller, and wait until all that its turn has seen is stored."""
+        call.creates, call.trace = self._creates, self.trace()
+        if self._link:
+            await self._link.before_call()
         turn = current_turn.get()
         if turn is None:
             if CallChannel.current is None:

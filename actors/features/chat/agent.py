@@ -9,6 +9,7 @@ from actors.errors import InvalidInput
 from actors.features.chat import early_stop, worker
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.feature import Chat, ChatHooks
+from actors.features.chat.following import follower
 from actors.features.chat.recorder import current_recorder
 from actors.features.chat.reply import Reply
 from actors.features.chat.store.history import decode
@@ -30,6 +31,9 @@ class ChatAgent(ChatHooks[S]):
         Assignments(),
         Chat(),
     )
+
+    _on_references: ClassVar = {"stream": follower.stream}
+    """What `named()` has besides the class's methods. These run where they are called."""
 
     @property
     def messages(self) -> list[UIMessage]:

@@ -17,6 +17,7 @@ from actors.features.chat.store.pending_calls import MOST_RESULT_BYTES, call_in
 from actors.features.chat.store.request_queue import ChatRequest
 from actors.protocol import retries
 from actors.protocol.ui_messages import UIMessage
+from actors.security.access import User
 
 if TYPE_CHECKING:
     from starlette.requests import Request
@@ -110,12 +111,20 @@ class ClientHandlers:
 
     @_on_write("cf_agent_use_chat_request")
     async def request_reply(self, connection: Connection, data: bytes) -> None:
-        chat = self.conversation
         asked = wire.read_request(data, connection.user)
+        if not await self.take_request(asked, connection):
+            self._skip(connection, asked.id)
+
+    async def take_request(
+        self, asked: wire.ReplyRequest, connection: Connection | None = None, reply_id: str = ""
+    ) -> bool:
+        """Give False if the request is for something that has been done already."""
+        chat = self.conversation
         last, queue = wire.read(asked.last, wire.MessageHead, "message"), chat.requests.all()
         if any(each.has_id(asked.id) for each in queue):
-            return
+            return True
         request = ChatRequest("answer", asked.origin, asked.id, last.id, from_client=True)
+        request.reply_id = reply_id or request.reply_id
         stored, prompt = chat.history.find(last.id), None
         if stored is None and chat.versions.is_hidden(last.id):
             raise InvalidInput(
@@ -126,8 +135,7 @@ class ClientHandlers:
         wanted, regenerates = True, asked.trigger == "regenerate-message"
         # After an error, the AI SDK's `sendMessage()` sends the client's list again as it is.
         if asked.trigger == retries.TRIGGER or (retries.never_began(stored) and not regenerates):
-            self._retry(connection, last.id, asked)
-            return
+            return self._retry(connection, last.id, asked, request.reply_id)
         if stored is None or stored["role"] == "user":
             prompt = wire.read_user_message(asked.last, chat.agent.max_message_bytes)
             await store_uploads(chat.instance, prompt)
@@ -142,8 +150,7 @@ class ClientHandlers:
             request.from_client = True
         if wanted:
             chat.submit(request, prompt)
-        else:
-            self._skip(connection, asked.id)
+        return wanted
 
     @_on_write("cf_agent_chat_messages")
     def set_messages(self, connection: Connection, data: bytes) -> None:
@@ -166,36 +173,44 @@ class ClientHandlers:
     def tool_result(self, connection: Connection, data: bytes) -> None:
         if len(data) > MOST_RESULT_BYTES:
             raise LimitExceeded(f"A tool's result may have {MOST_RESULT_BYTES:,} bytes.")
-        chat, given = self.conversation, wire.read(data, wire.ToolResult)
+        given = wire.read(data, wire.ToolResult)
+        self._after_answer(connection, given, self.take_result(connection.user, given))
+
+    def take_result(self, user: User | None, given: wire.ToolResult) -> str | None:
+        """Give the id of the call's reply, or None if the call has been answered already."""
+        chat = self.conversation
         wire.check_depth(given.output)
         id = given.tool_call_id
         message, pending = chat.history.with_call(id), chat.pending.all().get(id)
         if pending and not pending.for_approval and not pending.answer:
-            pending.check(connection.user)
+            pending.check(user)
             answer: dict[str, Any] = {"state": given.state, "output": given.output}
             if given.state == "output-error":
                 answer = {"state": given.state, "errorText": given.error_text or "The tool failed."}
             chat.answer(id, answer, given.auto_continue)
-            self._offer_continuation(connection, pending.reply_id, given.auto_continue)
-        elif (pending and pending.answer) or call_in(message, id)["state"].startswith("output-"):
-            self._resend(connection, message)  # Every open tab answers, and the first one counts.
-        else:
-            raise InvalidInput(f"The tool call {id} is not waiting for a client's result.")
+            return pending.reply_id
+        if (pending and pending.answer) or call_in(message, id)["state"].startswith("output-"):
+            return None  # Every open tab answers, and the first one counts.
+        raise InvalidInput(f"The tool call {id} is not waiting for a client's result.")
 
     @_on_write("cf_agent_tool_approval")
     def tool_approval(self, connection: Connection, data: bytes) -> None:
-        chat, given = self.conversation, wire.read(data, wire.ToolApproval)
-        id, user = given.tool_call_id, connection.user
+        given = wire.read(data, wire.ToolApproval)
+        self._after_answer(connection, given, self.take_approval(connection.user, given))
+
+    def take_approval(self, user: User | None, given: wire.ToolApproval) -> str | None:
+        """Give the id of the call's reply, or None if the call has that decision already."""
+        chat, id = self.conversation, given.tool_call_id
         message, pending = chat.history.with_call(id), chat.pending.all().get(id)
         call = call_in(message, id) | ((pending and pending.answer) or {})
         if call.get("approval", {}).get("approved") == given.approved:
-            return self._resend(connection, message)
+            return None
         if pending is None or not pending.for_approval:
             raise NotFound(f"No tool call {id} is waiting for approval.")
         pending.check(user)
         by = user.id if user else None
         chat.decide(id, given.approved, by, given.reason or "", given.auto_continue)
-        return self._offer_continuation(connection, pending.reply_id, given.auto_continue)
+        return pending.reply_id
 
     @on_frame("cf_agent_stream_resume_request", readonly=True)
     def resume_request(self, connection: Connection, data: bytes) -> None:
@@ -226,14 +241,27 @@ class ClientHandlers:
         body = self._page(request.query_params.get("before"), request.query_params.get("limit"))
         return Response(body, headers={"Cache-Control": "no-store"}, media_type="application/json")
 
-    def _retry(self, connection: Connection, reply_id: str, asked: wire.ReplyRequest) -> None:
+    def _retry(
+        self, connection: Connection | None, old_id: str, asked: wire.ReplyRequest, new_id: str
+    ) -> bool:
         chat = self.conversation
-        if not chat.retry(
-            reply_id, ChatRequest("answer", asked.origin, asked.id, from_client=True)
-        ):
-            self._skip(connection, asked.id)
-        elif asked.trigger == retries.TRIGGER and (stream := chat.stream()):
+        request = ChatRequest("answer", asked.origin, asked.id, reply_id=new_id, from_client=True)
+        if not chat.retry(old_id, request):
+            return False
+        if connection and asked.trigger == retries.TRIGGER and (stream := chat.stream()):
             stream.offer(connection)  # So `useAgentChat` can show and stop it before any text.
+        return True
+
+    def _after_answer(
+        self,
+        connection: Connection,
+        given: wire.ToolResult | wire.ToolApproval,
+        reply_id: str | None,
+    ) -> None:
+        if reply_id:
+            self._offer_continuation(connection, reply_id, given.auto_continue)
+        else:
+            self._resend(connection, self.conversation.history.with_call(given.tool_call_id))
 
     def _is_unanswered(self, prompt_id: str) -> bool:
         history = self.conversation.history

@@ -84,7 +84,12 @@ class AccessControl:
     def cookie_name(self, scope: Scope, name: str = COOKIE) -> str:
         return SECURE + name if self.origins.is_secure(scope) else name
 
-    async def admit(self, scope: Scope, socket: SocketSession | None = None) -> Admitted:
+    async def admit(
+        self,
+        scope: Scope,
+        socket: SocketSession | None = None,
+        only_reads: Callable[[AgentDefinition, str], bool] | None = None,
+    ) -> Admitted:
         """Check a request for an agent. The caller then reads the body, or starts the socket."""
         if FOREIGN in scope:  # A link or an image has no Origin, and a GET may change an agent too.
             raise Forbidden(OTHER_SITE)
@@ -99,7 +104,8 @@ class AccessControl:
         for definition, name in hops:
             agent = definition.agent_id(name, agent)
         bucket = self.quotas.bucket(user, scope)
-        access = await self.decide(agent, user, bucket, writes=method not in READS)
+        writes = method not in READS and not (only_reads and only_reads(definition, rest))
+        access = await self.decide(agent, user, bucket, writes=writes)
         if socket:
             bucket = self.sockets.add(socket, principal, scope, root, access)
         url = f"{scope['scheme']}://{(header(headers, b'host') or b'').decode('latin-1')}{base}"

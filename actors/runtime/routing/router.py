@@ -7,6 +7,7 @@ the agent moves to. The agent's receipts make it apply once. Every request ends 
 import asyncio
 import itertools
 import time
+from collections.abc import Callable
 from contextvars import Context
 from typing import Protocol
 
@@ -26,6 +27,7 @@ from actors.protocol.messages import (
     CloseSocket,
     Deliver,
     Detach,
+    Direct,
     Failure,
     Handshake,
     Inspect,
@@ -124,9 +126,11 @@ class Router:
         self.proceed(pending, False)
         self._settle(pending, None)
 
-    async def ask(self, agent: str, body: Body, seconds: float) -> Result:
-        waiter = _FutureWaiter(self._loop.create_future())
-        user = body.user.id if isinstance(body, Call) and body.user else None
+    async def ask(
+        self, agent: str, body: Body, seconds: float, on_part: Callable[[Part], None] | None = None
+    ) -> Result:
+        waiter = _FutureWaiter(self._loop.create_future(), on_part)
+        user = body.user.id if isinstance(body, Call | Direct) and body.user else None
         pending = self.submit(self.route(agent), body, waiter, _size_of(body), user)
         timer = self._loop.call_later(
             seconds, self._give_up, pending, f"{agent} did not answer within {seconds:g} s."
@@ -352,18 +356,25 @@ class Router:
 def _size_of(body: Body) -> int:
     if isinstance(body, Deliver):
         return sum(send.arguments.size for send in body.sends)
+    if isinstance(body, Direct) and body.user:
+        return len(body.data)
     return body.arguments.size if isinstance(body, Call) else 0
 
 
 class _FutureWaiter:
-    __slots__ = ("future",)
+    __slots__ = ("future", "on_part")
 
-    def __init__(self, future: asyncio.Future[Result]) -> None:
+    def __init__(
+        self, future: asyncio.Future[Result], on_part: Callable[[Part], None] | None
+    ) -> None:
         self.future = future
+        self.on_part = on_part
 
     def answered(self, pending: Pending, result: Result) -> None:
         if not self.future.done():
             self.future.set_result(result)
 
     def streamed(self, pending: Pending, part: Part) -> None:
-        """Only sockets and HTTP requests stream."""
+        """No `StreamAck` is sent, so the agent itself must limit how much it streams."""
+        if self.on_part:
+            self.on_part(part)

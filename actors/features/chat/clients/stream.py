@@ -1,7 +1,7 @@
 """Sends a reply's chunks to clients, and keeps them in memory to replay to those who join late."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -29,6 +29,8 @@ class ReplyStream:
         self.builder = MessageBuilder(base or {"id": request.reply_id})
         self.task: asyncio.Task[Failure | None] | None = None
         self.on_chunk: Callable[[], None] | None = None
+        self.watchers: set[asyncio.Event] = set()
+        """Each is set when a chunk is sent, and when the stream ends."""
         self.ended = False
         self.interrupted = False
         """Whether its task has been cancelled for a stop that has yet to get its turn."""
@@ -66,6 +68,9 @@ class ReplyStream:
             self._send(msgspec.json.encode(self._start).decode())
         self._send(body)
 
+    def bodies_from(self, seq: int) -> Iterator[str]:
+        return (self._bodies[at] for at in range(seq, len(self._bodies)))
+
     def mute(self, connection: Connection) -> None:
         self._muted.setdefault(connection, False)
 
@@ -98,6 +103,7 @@ class ReplyStream:
 
     def end(self) -> None:
         self.ended = True
+        self._wake_watchers()
         if self.task and not self.interrupted:
             self.task.cancel()
 
@@ -105,6 +111,11 @@ class ReplyStream:
         frame = self._frame(len(self._bodies), body)
         self._bodies.append(body)
         self._instance.connections.broadcast(frame, self._muted)
+        self._wake_watchers()
+
+    def _wake_watchers(self) -> None:
+        for watcher in self.watchers:
+            watcher.set()
 
     def _frame(self, seq: int, body: str, extra: str = "", numbered: str = "seq") -> str:
         return (

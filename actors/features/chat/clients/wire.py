@@ -113,8 +113,12 @@ def read(data: bytes | str | Raw, shape: type[T], what: str = "frame") -> T:
 
 def read_request(data: bytes, user: User | None) -> ReplyRequest:
     frame = read(data, _RequestFrame, "request")
-    body = read(frame.init.body, _Body, "request")
-    keys = read(frame.init.body, dict[str, Raw], "request")
+    return read_body(frame.id, frame.init.body, user)
+
+
+def read_body(id: str, data: bytes | str, user: User | None) -> ReplyRequest:
+    body = read(data, _Body, "request")
+    keys = read(data, dict[str, Raw], "request")
     del keys["messages"]
     if sum(len(key) + len(value) for key, value in keys.items()) > _MOST_EXTRA_BYTES:
         raise LimitExceeded(f"A request's body and tools may have {_MOST_EXTRA_BYTES:,} bytes.")
@@ -125,7 +129,7 @@ def read_request(data: bytes, user: User | None) -> ReplyRequest:
         if not TOOL_NAME.fullmatch(tool.name):
             raise InvalidInput(f"{tool.name!r:.80} is not a name that a tool may have.")
     origin = Origin(user, own, body.client_tools or [])
-    return ReplyRequest(frame.id, body.messages[-1], body.trigger, origin)
+    return ReplyRequest(id, body.messages[-1], body.trigger, origin)
 
 
 def read_user_message(data: bytes | Raw, most_bytes: int) -> UIMessage:

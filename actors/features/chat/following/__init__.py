@@ -1,0 +1,1 @@
+"""Asking for a reply and following it, for callers that have no socket."""
