@@ -1,4 +1,4 @@
-"""`/_agui`: AG-UI 1.0. The thread is the agent, and a run follows a reply until it ends or waits."""
+"""`/_agui`: AG-UI 1.0. The thread is the agent, and a run ends when its reply ends or waits."""
 
 from collections.abc import AsyncGenerator, Iterator
 from itertools import takewhile
@@ -82,7 +82,7 @@ async def serve(exchange: Exchange, path: str) -> None:
 def _opening(exchange: Exchange, given: _Input) -> Opening:
     answer = Answer([], [])
     for entry in given.resume or ():
-        decision = {"approved": False} if entry.status == "cancelled" else entry.payload or {}
+        decision: Json = {"approved": False} if entry.status == "cancelled" else entry.payload or {}
         decision = {key: decision[key] for key in ("approved", "reason") if key in decision}
         decision["toolCallId"] = entry.interrupt_id
         answer.approvals.append(convert(decision, wire.ToolApproval))

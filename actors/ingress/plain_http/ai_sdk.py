@@ -54,7 +54,7 @@ class _Reply(Struct):
 async def serve(exchange: Exchange, path: str) -> None:
     if path == "stop":
         exchange.require_method("POST")
-        await exchange.chat.stop()
+        await exchange.chat.stop_running()
         return await send_reply(exchange.send, HttpReply(204, [], b""))
     opening: Opening
     if path.rpartition("/")[2] == "stream":

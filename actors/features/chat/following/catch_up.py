@@ -64,7 +64,7 @@ def _changes(old: Part | None, new: Part) -> Iterator[Chunk]:
 def _call_changes(old: Part, new: Part) -> Iterator[Chunk]:
     call, state = {"toolCallId": new["toolCallId"]}, new["state"]
     if old.get("state") == "input-streaming":
-        about = {
+        about: Chunk = {
             key: new[key] for key in ("title", "providerExecuted", "toolMetadata") if key in new
         }
         about |= {"toolName": tool_name(new), "input": new.get("input", {})}
@@ -77,7 +77,7 @@ def _call_changes(old: Part, new: Part) -> Iterator[Chunk]:
     if "approved" in approval and approval["approved"] != asked.get("approved"):
         decision = {key: approval[key] for key in ("approved", "reason") if key in approval}
         yield {"type": "tool-approval-response", "approvalId": approval["id"], **decision}
-    result = {key: new[key] for key in ("output", "errorText", "preliminary") if key in new}
+    result: Chunk = {key: new[key] for key in ("output", "errorText", "preliminary") if key in new}
     is_known = old.get("state") == state and all(old.get(key) == new[key] for key in result)
     if state.startswith("output-") and not is_known:
         yield {"type": f"tool-{state}", **call, **result}

@@ -1,4 +1,4 @@
-"""The follower's side: one unbroken sequence of chunks, however often the agent crashes or moves."""
+"""The follower's side: one sequence of chunks, however often the agent crashes or moves."""
 
 import asyncio
 import time
@@ -52,14 +52,14 @@ class RemoteChat:
         await follower.open(opening)
         return follower
 
-    async def stop(self, reply_id: str | None = None) -> None:
-        """Stop that reply, whether it is queued, running or waiting, or else the running one."""
-        if reply_id is None:
-            seconds = self._channel.call_seconds
-            await self._ask(Call("stop_reply", Arguments([], {}), (), self.user, seconds))
-        else:
-            await self._ask(Interrupt(_name(serving.interrupt), reply_id.encode()))
-            await self._ask(Direct(_name(serving.stop), reply_id.encode(), self.user))
+    async def stop_running(self) -> None:
+        seconds = self._channel.call_seconds
+        await self._ask(Call("stop_reply", Arguments([], {}), (), self.user, seconds))
+
+    async def stop(self, reply_id: str) -> bool:
+        """Stop a reply that is queued, running or waiting. Give False if it ended otherwise."""
+        await self._ask(Interrupt(_name(serving.interrupt), reply_id.encode()))
+        return bool(await self._ask(Direct(_name(serving.stop), reply_id.encode(), self.user)))
 
     async def read(self, reply_id: str = "") -> list[StoredReply]:
         data = await self._ask(Direct(_name(serving.read), reply_id.encode(), self.user))

@@ -31,6 +31,7 @@ from actors.features.chat.following.messages import (
     Respond,
     Send,
     StoredReply,
+    status_of,
 )
 from actors.features.chat.store.pending_calls import MOST_RESULT_BYTES
 from actors.features.chat.store.request_queue import ChatRequest
@@ -80,7 +81,7 @@ async def stop(instance: Instance, turn: Turn, data: bytes, out: ResponseStream)
         chat.cancel(request.id)
     chat.cancel_continuation(reply_id)
     chat.stop_if_waiting(chat.history.find(reply_id))
-    return b""
+    return b"stopped" if request or status_of(chat.history.find(reply_id)) == "stopped" else b""
 
 
 async def read(instance: Instance, turn: Turn, data: bytes, out: ResponseStream) -> bytes:
