@@ -8,6 +8,11 @@ from tests.support.waiting import eventually
 DESK = "/agents/desk/a"
 
 
+def script(roost, *answers):
+    for answer in answers:
+        roost.model.will(*(answer if isinstance(answer, list) else [answer]))
+
+
 def events_in(response):
     return [
         json.loads(data) for _, data in EventParser().feed(response.content) if data != b"[DONE]"
@@ -73,7 +78,8 @@ ASK_OVER_A2A = """async (url, text) => {
     }).createFromUrl(`${url}/_a2a`, "");
     const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ text }] };
     const events = [];
-    for await (const event of client.sendMessageStream(a2a.SendMessageRequest.fromJSON({ message })))
+    const request = a2a.SendMessageRequest.fromJSON({ message });
+    for await (const event of client.sendMessageStream(request))
         events.push(a2a.StreamResponse.toJSON(event));
     return events;
 }"""

@@ -13,7 +13,7 @@ from google.protobuf.json_format import MessageToDict, ParseDict
 from actors import User
 from actors.testing import Call, Pause
 from tests.ingress.plain_http.desk.app import Desk
-from tests.ingress.plain_http.kit import ASK_OVER_A2A, DESK, streamed_text
+from tests.ingress.plain_http.kit import ASK_OVER_A2A, DESK, script, streamed_text
 
 
 @pytest.fixture(params=["JSONRPC", "HTTP+JSON"])
@@ -37,7 +37,7 @@ def status(events):
 
 
 async def test_a_task_asks_for_input_and_approval_and_is_kept(roost, client):
-    roost.model.will(["Well.", Call("timezone")], [Call("refund", {"amount": 5})], "Done.")
+    script(roost, ["Well.", Call("timezone")], [Call("refund", {"amount": 5})], "Done.")
     first = await send(client, hi := message({"text": "Hi"}))
     id = first[0]["task"]["id"]
     assert status(first)["state"] == "TASK_STATE_INPUT_REQUIRED"
@@ -65,7 +65,7 @@ async def test_a_task_asks_for_input_and_approval_and_is_kept(roost, client):
 
 
 async def test_a_task_is_followed_through_a_crash_and_cancelled(roost, client):
-    roost.model.will(["Lost", lost := Pause()], ["Kept", kept := Pause()])
+    script(roost, ["Lost", lost := Pause()], ["Kept", kept := Pause()])
     sending = asyncio.create_task(send(client, message({"text": "Hi"})))
     await lost.reached()
     await roost.crash(Desk, "a")

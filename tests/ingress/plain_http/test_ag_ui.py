@@ -6,7 +6,7 @@ import pytest
 
 from actors.testing import Call, Failure, Pause, Thought
 from tests.ingress.plain_http.desk.app import Desk
-from tests.ingress.plain_http.kit import DESK, NEW_AG_UI_AGENT, until_status
+from tests.ingress.plain_http.kit import DESK, NEW_AG_UI_AGENT, script, until_status
 from tests.support.waiting import eventually
 
 HI = {"role": "user", "content": "Hi"}
@@ -24,7 +24,7 @@ def said(result):
 
 async def test_thoughts_text_and_both_kinds_of_tools(roost, run):
     first = [Thought("Hm."), "Looking.", Call("lookup", {"order": 7})]
-    roost.model.will(first, [Call("paint", {"color": "red"})], "Done.")
+    script(roost, first, [Call("paint", {"color": "red"})], "Done.")
     tools = [{"name": "paint", "description": "Paint the page.", "parameters": {"type": "object"}}]
     result = await run(HI, tools=tools)
     [call] = result["messages"][-1]["toolCalls"]
@@ -50,7 +50,7 @@ async def test_thoughts_text_and_both_kinds_of_tools(roost, run):
     ],
 )
 async def test_an_approval_is_an_interrupt(roost, run, entry, refunded):
-    roost.model.will([Call("refund", {"amount": 5})], "Done.")
+    script(roost, [Call("refund", {"amount": 5})], "Done.")
     [interrupt] = (await run(HI))["last"]["outcome"]["interrupts"]
     result = await run(resume=[entry | {"interruptId": interrupt["id"]}])
     outcome = "Refunded." if refunded else "The call was not approved."
@@ -59,7 +59,7 @@ async def test_an_approval_is_an_interrupt(roost, run, entry, refunded):
 
 
 async def test_a_crash_takes_back_the_lost_text(roost, run):
-    roost.model.will(["Lost", pause := Pause()], "Kept.")
+    script(roost, ["Lost", pause := Pause()], "Kept.")
     running = asyncio.create_task(run(HI))
     await pause.reached()
     await roost.crash(Desk, "a")
@@ -67,7 +67,7 @@ async def test_a_crash_takes_back_the_lost_text(roost, run):
 
 
 async def test_a_failure_is_an_error_and_aborting_stops_the_reply(roost, node, run):
-    roost.model.will([Failure("No.", status=400)], ["One", Pause()])
+    script(roost, [Failure("No.", status=400)], ["One", Pause()])
     assert (await run(HI))["last"]["type"] == "RUN_ERROR"
     await node.run("(message) => void run(message).catch(() => {})", HI)
     await eventually(lambda: node.run("() => agent.messages.at(-1).content"), lambda t: t == "One")

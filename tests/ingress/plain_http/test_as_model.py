@@ -7,7 +7,7 @@ import pytest
 from actors import User
 from actors.testing import Call, Failure, Pause
 from tests.ingress.plain_http.desk.app import Desk
-from tests.ingress.plain_http.kit import until_status
+from tests.ingress.plain_http.kit import script, until_status
 
 HI = {"model": "agent/desk/a", "messages": [{"role": "user", "content": "Hi"}]}
 
@@ -20,7 +20,7 @@ async def client(roost):
 
 
 async def test_it_answers_in_each_format_and_keeps_its_own_history(roost, client):
-    roost.model.will(["One.", Call("lookup", {"order": 7})], "Two.", "Three.", "Four.", "Five.")
+    script(roost, ["One.", Call("lookup", {"order": 7})], "Two.", "Three.", "Four.", "Five.")
     answer = await client.chat.completions.create(**HI)
     message = answer.choices[0].message
     assert (message.content, message.tool_calls) == ("One.\n\nTwo.", None)
@@ -35,7 +35,7 @@ async def test_it_answers_in_each_format_and_keeps_its_own_history(roost, client
 
 
 async def test_the_caller_runs_its_own_tools(roost, client):
-    roost.model.will([Call("weather", {"city": "Oslo"})], "It is cold.")
+    script(roost, [Call("weather", {"city": "Oslo"})], "It is cold.")
     tools = [
         {"type": "function", "function": {"name": "weather", "parameters": {"type": "object"}}}
     ]
@@ -50,7 +50,7 @@ async def test_the_caller_runs_its_own_tools(roost, client):
 
 
 async def test_it_says_when_it_waits_for_approval_or_fails(roost, client):
-    roost.model.will([Call("refund", {"amount": 5})], [Failure("No.", status=400)])
+    script(roost, [Call("refund", {"amount": 5})], [Failure("No.", status=400)])
     answer = await client.chat.completions.create(**HI)
     assert answer.choices[0].message.content == "This is waiting for approval: refund."
     with pytest.raises(openai.InternalServerError):
@@ -59,14 +59,14 @@ async def test_it_says_when_it_waits_for_approval_or_fails(roost, client):
 
 
 async def test_leaving_stops_the_reply(roost, client):
-    roost.model.will(["One", pause := Pause()])
+    script(roost, ["One", pause := Pause()])
     async with await client.chat.completions.create(**HI, stream=True):
         await pause.reached()
     await until_status("stopped")
 
 
 async def test_text_that_a_crash_lost_is_an_error_and_the_key_gets_the_rest(roost, client):
-    roost.model.will(["Lost", Pause()], "Kept.")
+    script(roost, ["Lost", Pause()], "Kept.")
     keyed = HI | {"extra_headers": {"Idempotency-Key": "k"}}
     with pytest.raises(openai.APIError, match="restarted"):
         async for chunk in await client.chat.completions.create(**keyed, stream=True):

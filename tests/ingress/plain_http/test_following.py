@@ -9,7 +9,7 @@ from actors.errors import CallFailed
 from actors.protocol.ui_messages import fold, text_of
 from actors.testing import Call, Failure, Pause
 from tests.ingress.plain_http.desk.app import Desk, Till
-from tests.ingress.plain_http.kit import DESK, content, events_in, text_in, until_status
+from tests.ingress.plain_http.kit import DESK, content, events_in, script, text_in, until_status
 
 
 async def chunks_of(text, **options):
@@ -17,7 +17,7 @@ async def chunks_of(text, **options):
 
 
 async def test_chunks_arrive_as_they_are_written_and_make_the_stored_reply(roost):
-    roost.model.will([Call("lookup", {"order": 7})], ["It has", pause := Pause(), " shipped."])
+    script(roost, [Call("lookup", {"order": 7})], ["It has", pause := Pause(), " shipped."])
     chunks = []
     async for chunk in Desk.named("a").stream("Where is it?"):
         chunks.append(chunk)
@@ -33,7 +33,7 @@ async def test_an_agent_streams_from_another_as_its_caller(roost):
 
 
 async def test_a_failed_reply_raises(roost):
-    roost.model.will([Failure("No.", status=400)])
+    script(roost, [Failure("No.", status=400)])
     with pytest.raises(CallFailed):
         await chunks_of("Hi")
 
@@ -47,7 +47,7 @@ async def test_a_long_reply_and_queued_ones_arrive_whole(roost):
 
 async def test_a_crash_takes_back_only_what_was_lost(roost):
     first = ["Looking.", Call("lookup", {"order": 7})]
-    roost.model.will(first, ["It was lost", Pause()], "It has shipped.")
+    script(roost, first, ["It was lost", Pause()], "It has shipped.")
     chunks = []
     async for chunk in Desk.named("a").stream("Where is it?"):
         chunks.append(chunk)
@@ -59,7 +59,7 @@ async def test_a_crash_takes_back_only_what_was_lost(roost):
 
 @pytest.mark.parametrize("commits", range(1, 9))
 async def test_after_a_crash_at_any_commit_the_reader_has_what_is_stored(roost, commits):
-    roost.model.will(["Looking.", Call("lookup", {"order": 7})], *["It has shipped."] * 3)
+    script(roost, ["Looking.", Call("lookup", {"order": 7})], *["It has shipped."] * 3)
     roost.crash_after_commits(commits, Desk)
     response = await roost.ada.post(f"{DESK}/_chat", json={"text": "Where is it?"})
     _, reply = await Desk.named("a").stored()
@@ -81,7 +81,7 @@ async def test_a_message_with_a_key_or_an_id_is_answered_once(roost):
 
 
 async def test_stop_ends_a_tool_that_holds_the_turn(roost):
-    roost.model.will([Call("hang")])
+    script(roost, [Call("hang")])
     async for chunk in Desk.named("a").stream("Hi"):
         if chunk["type"] == "tool-input-available":
             assert (await roost.ada.post(f"{DESK}/_chat/stop")).status_code == 204
@@ -90,7 +90,7 @@ async def test_stop_ends_a_tool_that_holds_the_turn(roost):
 
 
 async def test_only_its_audience_approves_a_call(roost):
-    roost.model.will([Call("close_account")], "Closed.")
+    script(roost, [Call("close_account")], "Closed.")
     reply = fold(events_in(await roost.ada.post(f"{DESK}/_chat", json={"text": "Close it"})))
     call = reply["parts"][-1]
     call.update(state="approval-responded", approval=call["approval"] | {"approved": True})

@@ -4,7 +4,7 @@ import pytest
 
 from actors.testing import Call, Failure, Pause
 from tests.ingress.plain_http.desk.app import Desk
-from tests.ingress.plain_http.kit import DESK, NEW_CHAT, content, until_status
+from tests.ingress.plain_http.kit import DESK, NEW_CHAT, content, script, until_status
 from tests.support.waiting import eventually
 
 
@@ -37,14 +37,14 @@ async def page(roost, node):
 
 
 async def test_it_sends_edits_regenerates_and_shows_errors(roost, page):
-    roost.model.will([Call("lookup", {"order": 7})], "Shipped.", "Again.", "Edited.")
+    script(roost, [Call("lookup", {"order": 7})], "Shipped.", "Again.", "Edited.")
     await page.do("sendMessage", {"text": "Where is it?"})
     prompt, _ = await page.agrees_with_server()
     await page.do("regenerate")
     assert content((await page.agrees_with_server())[1])[0]["text"] == "Again."
     await page.do("sendMessage", {"text": "Hi", "messageId": prompt["id"]})
     assert content((await page.agrees_with_server())[1])[0]["text"] == "Edited."
-    roost.model.will([Failure("No.", status=400)], "Better.")
+    script(roost, [Failure("No.", status=400)], "Better.")
     await page.do("sendMessage", {"text": "More"})
     assert "No." in await page.run("() => chat.error.message")
     await page.do("regenerate")
@@ -53,7 +53,7 @@ async def test_it_sends_edits_regenerates_and_shows_errors(roost, page):
 
 @pytest.mark.parametrize("approved", [True, False])
 async def test_client_tools_and_approvals(roost, page, approved):
-    roost.model.will([Call("timezone")], [Call("refund", {"amount": 5})], "Done.")
+    script(roost, [Call("timezone")], [Call("refund", {"amount": 5})], "Done.")
     await page.do("sendMessage", {"text": "Refund me"})
     await page.until_shows("approval-requested")
     asked = (await page.agrees_with_server())[-1]["parts"][-1]["approval"]
@@ -67,7 +67,7 @@ async def test_client_tools_and_approvals(roost, page, approved):
 
 async def test_a_reply_goes_on_through_a_reload_and_a_crash(roost, page):
     first = ["Looking.", Call("lookup", {"order": 7})]
-    roost.model.will(first, ["Lost", Pause()], ["Kept", pause := Pause(), " whole."])
+    script(roost, first, ["Lost", Pause()], ["Kept", pause := Pause(), " whole."])
     await page.begin("sendMessage", {"text": "Where is it?"})
     await page.until_shows("Lost")
     await page.do("stop")
@@ -86,7 +86,7 @@ async def test_a_reply_goes_on_through_a_reload_and_a_crash(roost, page):
 
 
 async def test_stop_keeps_the_text_and_sends_no_results_again(roost, page):
-    roost.model.will(["One", Call("hang")])
+    script(roost, ["One", Call("hang")])
     await page.begin("sendMessage", {"text": "Hi"})
     await page.until_shows("input-available")
     await roost.ada.post(f"{DESK}/_chat/stop")

@@ -84,13 +84,16 @@ class Call:
         )
 
     def task(self, reply: StoredReply, history_length: int | None = None) -> types.Task:
-        return ParseDict(translation.task(reply, self.context, history_length), types.Task())
+        ParseDict(translation.task(reply, self.context, history_length), task := types.Task())
+        return task
 
     async def events(self, follower: Follower, start: StoredReply) -> AsyncGenerator[Event, None]:
         ids = {"taskId": start.id, "contextId": self.context}
 
         def update(artifact: Json, **flags: bool) -> types.TaskArtifactUpdateEvent:
-            return ParseDict(ids | flags | {"artifact": artifact}, types.TaskArtifactUpdateEvent())
+            event = types.TaskArtifactUpdateEvent()
+            ParseDict(ids | flags | {"artifact": artifact}, event)
+            return event
 
         yield self.task(start)
         sent = [text] if start.message and (text := text_of(start.message)) else []
