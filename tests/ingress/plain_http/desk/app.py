@@ -1,6 +1,7 @@
 """Agents for the ways in that need no socket."""
 
 import asyncio
+import os
 
 from pydantic import BaseModel
 
@@ -102,6 +103,10 @@ class Desk(ChatAgent[Total]):
     @rpc(readonly=True)
     def stored(self):
         return self.messages
+
+    @rpc(readonly=True)
+    def pid(self) -> int:
+        return os.getpid()
 
     @rpc(readonly=True)
     def refunded(self) -> int:
