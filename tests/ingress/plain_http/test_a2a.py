@@ -62,6 +62,9 @@ async def test_a_task_asks_for_input_and_approval_and_is_kept(roost, client):
         await client.get_task(types.GetTaskRequest(id=hi["messageId"]))
     with pytest.raises(errors.InvalidParamsError, match="one conversation"):
         await send(client, message({"text": "Hi"}, contextId="other"))
+    assert streamed_text(await send(client, hi | {"parts": [{"text": "who"}]})) == "ada"
+    assert len(await Desk.named("a").stored()) == 4
+    assert task.history[0].message_id == hi["messageId"]
 
 
 async def test_a_task_is_followed_through_a_crash_and_cancelled(roost, client):

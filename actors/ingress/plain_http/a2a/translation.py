@@ -1,5 +1,7 @@
 """Between A2A's messages and tasks, as JSON, and a chat's."""
 
+import hashlib
+import json
 from typing import Any
 
 from actors.errors import InvalidInput
@@ -14,6 +16,7 @@ WORKING = "TASK_STATE_WORKING"
 INPUT_REQUIRED = "TASK_STATE_INPUT_REQUIRED"
 TEXT_ARTIFACT = "text"
 
+_DIGEST_MARK = "#a2a-"
 _ENDINGS = {
     "completed": "TASK_STATE_COMPLETED",
     "stopped": "TASK_STATE_CANCELED",
@@ -27,7 +30,10 @@ _HOW_TO_ANSWER = (
 
 
 def user_message(message: Json) -> UIMessage:
-    return {"id": message["messageId"], "role": "user", "parts": [*map(_read, message["parts"])]}
+    """Its id depends on its parts too, because a chat takes a changed message for an edit."""
+    parts = [*map(_read, message["parts"])]
+    digest = hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+    return {"id": f"{message['messageId']}{_DIGEST_MARK}{digest}", "role": "user", "parts": parts}
 
 
 def answer(message: Json, reply: StoredReply) -> Answer:
@@ -51,7 +57,8 @@ def task(reply: StoredReply, context: str, history_length: int | None = None) ->
     ids, history = {"taskId": reply.id, "contextId": context}, []
     for message, role in ((reply.prompt, "ROLE_USER"), (reply.message, "ROLE_AGENT")):
         if message and (parts := [*filter(None, map(_write, message["parts"]))]):
-            history.append({"messageId": message["id"], "role": role, "parts": parts, **ids})
+            id = message["id"].partition(_DIGEST_MARK)[0]
+            history.append({"messageId": id, "role": role, "parts": parts, **ids})
     if history_length is not None:
         history = history[-history_length:] if history_length else []
     text = text_of(reply.message) if reply.message else ""
