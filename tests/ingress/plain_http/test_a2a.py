@@ -79,7 +79,7 @@ async def test_a_task_is_followed_through_a_crash_and_cancelled(roost, client):
         joined.append(MessageToDict(event))
         if len(joined) == 2:
             ended = await client.cancel_task(types.CancelTaskRequest(id=task.id))
-    assert ended.status.state == types.TASK_STATE_CANCELED
+    assert ended.status.state == types.TaskState.TASK_STATE_CANCELED
     for events in (joined, await sending):
         assert (streamed_text(events), status(events)["state"]) == ("Kept", "TASK_STATE_CANCELED")
 
