@@ -68,6 +68,8 @@ class _AgentRun:
         self._recorder = run.recorder
         self._outer: dict[str, str] = {}
         """For each call of an agent that is itself a tool, the outermost call around it."""
+        self._unanswered: dict[str, set[str]] = {}
+        """For each call to such an agent, the calls of its last answer that have no result."""
 
     async def to_end(self, agent: Agent[Any], context: Any) -> RunResult | None:
         run = self._run
@@ -113,7 +115,7 @@ class _AgentRun:
                 result = await invoke(context, arguments)
             finally:
                 _within.reset(token)
-            if is_agent and await self._has_open_calls(id):
+            if is_agent and self._unanswered.get(id):  # It has paused for an approval.
                 return None
             fields = _plain_fields(context.context).items()
             changed = {name: x for name, x in fields if name not in before or before[name] != x}
@@ -123,22 +125,13 @@ class _AgentRun:
             chunk = self._chunk(id, tool.name, arguments)
             stored = await self._run.call_once(chunk, work, idempotent=is_agent)
         except NoResult as error:
-            return str(error)
-        if stored is None:
-            return result
-        result, changed = msgspec.json.decode(stored)
-        _fields(context.context).update(changed)
+            result, stored = str(error), None
+        if stored is not None:
+            result, changed = msgspec.json.decode(stored)
+            _fields(context.context).update(changed)
+        if stored is not None or not self._unanswered.get(id):
+            self._unanswered.get(within[-1] if within else "", set()).discard(id)
         return result
-
-    async def _has_open_calls(self, id: str) -> bool:
-        """Whether the last answer of the agent behind this call has calls, which wait."""
-        journal = self._run.journal
-        async with self._recorder.turn():
-            names = journal.names(f"{self._run.name}:answer:{id}#")
-            last = max(names, key=lambda name: int(name.rpartition("#")[2]), default=None)
-            answer = journal.get(last) if last else None
-            calls = _calls_in(msgspec.json.decode(answer)) if answer else []
-            return any(journal.get(f"call:{call['id']}") is None for call in calls)
 
     def _chunk(self, id: str, name: str, arguments: str | None) -> Chunk:
         given: Any = arguments
@@ -180,7 +173,8 @@ class _AgentRun:
                 self._recorder.record()
         answer = msgspec.json.decode(stored)
         if within:
-            self._outer |= {call["id"]: within[0] for call in _calls_in(answer)}
+            ids = self._unanswered[within[-1]] = {call["id"] for call in _calls_in(answer)}
+            self._outer |= dict.fromkeys(ids, within[0])
         return httpx2.Response(200, json=answer)
 
     async def _ask_model(self, body: Json) -> Json:

@@ -90,6 +90,20 @@ async def test_a_kill_at_every_commit_runs_no_tool_twice(shop):
 
 
 @pytest.mark.slow
+async def test_an_agent_that_is_a_tool_survives_a_kill_at_every_commit():
+    def model(request):
+        if "sign_in" not in request.tools:
+            return shops.by_results(request)
+        return "Done." if request.last["role"] == "tool" else Call("ask", {"input": "Go."})
+
+    def check(reply):
+        assert (text_of(reply), outcomes(reply)[0]) == ("Done.", "All is done.")
+        assert len(outcomes(reply)) == 4 and all(outcomes(reply))
+
+    await kill_at_every_commit(shops.Reception, model, approve, check)
+
+
+@pytest.mark.slow
 async def test_each_interrupt_of_a_node_gets_its_own_answer_despite_kills():
     def answer(call):
         if call["input"]["value"] == "Age?":
