@@ -19,7 +19,9 @@ from actors.storage.erasures import Erasure
 
 if TYPE_CHECKING:
     from fastapi import APIRouter
+    from starlette.applications import Starlette
 
+    from actors.auth.routes import Mount
     from actors.features.mcp_server.agent import McpAgent
     from actors.features.workflows.workflow import Workflow
 
@@ -69,6 +71,7 @@ class App(AppRegistry):
             self._register_workflow(workflow)
         self.mcp = self._mount(mcp) if mcp else {}
         """The MCP servers, by path."""
+        self.mounts: list[Mount] = []
 
     @cached_property
     def api(self) -> "APIRouter":
@@ -76,6 +79,13 @@ class App(AppRegistry):
         from fastapi import APIRouter
 
         return APIRouter()
+
+    def mount(self, path: str, app: "Starlette", *, access: Rule | None = None) -> None:
+        """Serve a FastAPI app under `path`, and run its lifespan. The default is `SignedIn()`."""
+        from actors.auth.routes import checked_mount
+
+        taken = [*self.mcp, *(each.path for each in self.mounts)]
+        self.mounts.append(checked_mount(path, app, access, taken))
 
     @property
     def signs_in(self) -> bool:

@@ -1,12 +1,15 @@
 """Who may use each route of `app.api`, and which paths it cannot have."""
 
+import re
 from collections.abc import Collection
+from typing import NamedTuple
 
 from fastapi import APIRouter, routing
 from fastapi.routing import APIRoute
+from starlette.applications import Starlette
 
 from actors.errors import SetupError
-from actors.security.access import ROUTE_RULE, Rule, SignedIn
+from actors.security.access import ROUTE_RULE, Owner, Rule, SignedIn
 
 _OWN_PREFIXES = ("/agents/", "/v1/", "/_roost/api/", "/_roost/assets/", "/oauth/mcp/")
 _OWN_PATHS = ("/_roost", "/_roost/", "/_roost/icon.svg", "/healthz", "/metrics")
@@ -14,6 +17,27 @@ _OAUTH_PREFIXES = ("/.well-known/oauth-",)
 _OAUTH_PATHS = tuple(
     f"/oauth/{name}" for name in ("authorize", "consent", "register", "revoke", "token")
 )
+_MOUNT_PATH = re.compile(r"(/[\w~-][\w.~-]*)+", re.ASCII)
+_NOT_FOR_MOUNTS = ("/agents", "/v1", "/_roost", "/auth", "/oauth", "/healthz", "/metrics")
+
+
+class Mount(NamedTuple):
+    path: str
+    app: Starlette
+    rule: Rule
+
+
+def checked_mount(path: str, app: Starlette, rule: Rule | None, taken: Collection[str]) -> Mount:
+    if not _MOUNT_PATH.fullmatch(path := path.removesuffix("/")):
+        raise SetupError(f"app.mount takes a path such as /shop, not {path or '/'!r}.")
+    for other in (*_NOT_FOR_MOUNTS, *taken):
+        if f"{path}/".startswith(f"{other}/"):
+            raise SetupError(f"{other} is in use, so nothing can be mounted at {path}.")
+    if not isinstance(app, Starlette):
+        raise SetupError(f"app.mount takes a FastAPI or Starlette app, not {app!r}.")
+    if not isinstance(rule, Rule | None) or isinstance(rule, Owner):
+        raise SetupError(f'access= takes SignedIn(), Role("staff") or Anyone(), not {rule!r}.')
+    return Mount(path, app, rule or SignedIn())
 
 
 def check_paths(router: APIRouter, mcp_paths: Collection[str], *, has_oauth: bool) -> None:
@@ -40,6 +64,7 @@ def route_rules(router: APIRouter) -> dict[object, Rule]:
         else:
             raise SetupError(
                 f"app.api cannot check who uses the {type(route).__name__} at "
-                f"{getattr(route, 'path', '/')}. Add routes with @app.api.get, post and the like."
+                f"{getattr(route, 'path', '/')}. Add routes with @app.api.get, post and the like, "
+                "or a whole app with app.mount."
             )
     return rules

@@ -6,13 +6,14 @@ from urllib.parse import parse_qs
 
 from fastapi import APIRouter
 from starlette.requests import ClientDisconnect
+from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from actors.app import App
 from actors.errors import NotFound
 from actors.features.files.change import client_files_of
 from actors.features.files.paths import ROUTE as FILES_ROUTE
-from actors.ingress import mcp, paths
+from actors.ingress import base_path, mcp, paths
 from actors.ingress.admin.agents.files import file_routes
 from actors.ingress.admin.secrets import secret_routes
 from actors.ingress.auth.access_control import AccessControl
@@ -21,6 +22,7 @@ from actors.ingress.auth.request_context import ACCESS_CONTROL
 from actors.ingress.fastapi_app import build_fastapi_app
 from actors.ingress.files.request import FileRequest
 from actors.ingress.files.server import FileServer
+from actors.ingress.mounted_apps import MountedApp
 from actors.ingress.plain_http.as_model import AgentModels
 from actors.ingress.plain_http.routes import PlainHttp, may_only_read, view_at
 from actors.ingress.request_parts import header
@@ -70,10 +72,32 @@ class IngressApp:
             file_routes(app, files),
             user_routes(app, access_control, router),
         ]
-        self._fastapi_app = build_fastapi_app(app, root, [*own_routes, *mcp_routes, *admin_routes])
-        access_control.use_app(app)
+        self._app, self._base_path = app, settings.base_path
+        self._mounted = [MountedApp(each) for each in app.mounts]
+        routers = [*own_routes, *mcp_routes, *admin_routes]
+        self._fastapi_app = build_fastapi_app(app, root, routers, self._mounted)
+
+    async def start(self) -> None:
+        """Start the mounted apps, and then make this build's access rules the current ones."""
+        try:
+            for each in self._mounted:
+                await each.start()
+        except BaseException:
+            await self.stop()
+            raise
+        self._access_control.use_app(self._app)
+
+    async def stop(self) -> None:
+        for each in reversed(self._mounted):
+            await each.stop()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if self._base_path:
+            base_path.take_off(scope, self._base_path)
+            if not scope["path"]:  # A page's relative links need the slash.
+                query = scope["query_string"].decode("latin-1")
+                home = RedirectResponse(f"{self._base_path}/?{query}".removesuffix("?"))
+                return await home(scope, receive, send)
         path, headers = scope["path"], scope["headers"]
         try:
             if origin := await self._access_control.origins.check(scope):
@@ -95,6 +119,8 @@ class IngressApp:
 
     async def open_socket(self, session: SocketSession, scope: Scope) -> TokenBucket:
         """Connect a socket to its agent, or close it with the reason. Return its rate limiter."""
+        if self._base_path:
+            base_path.take_off(scope, self._base_path)
         try:
             await self._access_control.origins.check(scope)
             if not scope["path"].startswith(paths.PREFIX):

@@ -23,6 +23,8 @@ from actors.ingress.auth.access_control import READS
 from actors.ingress.auth.authenticator import NOBODY
 from actors.ingress.auth.login_pages import no_admin_page, page
 from actors.ingress.auth.request_context import PRINCIPAL, access_control_of, sign_in_first
+from actors.ingress.base_path import as_root_path
+from actors.ingress.mounted_apps import MountedApp
 from actors.ingress.request_parts import client_address, header
 from actors.ingress.transport.request_body import RequestBody
 from actors.protocol.error_mapping import to_failure
@@ -39,7 +41,9 @@ _PRIVATE_HEADERS = {
 _CHECKED = "roost.checked"
 
 
-def build_fastapi_app(app: App, root: str, own_routes: Sequence[APIRouter]) -> FastAPI:
+def build_fastapi_app(
+    app: App, root: str, own_routes: Sequence[APIRouter], mounted: Sequence[MountedApp]
+) -> FastAPI:
     api = FastAPI(
         title=app.name, docs_url=None, redoc_url=None, openapi_url="/_roost/api/openapi.json"
     )
@@ -64,6 +68,8 @@ def build_fastapi_app(app: App, root: str, own_routes: Sequence[APIRouter]) -> F
         api.include_router(router)
     api.include_router(app.api, dependencies=[Depends(guard_route, scope="function")])
     api.include_router(login_routes.routes)
+    for each in mounted:
+        api.mount(each.path, each)
     if folder := app.static_folder(root):
         api.mount("/", _PublicFiles(directory=folder, html=True))
     api.add_exception_handler(400, _body_error)
@@ -147,7 +153,7 @@ class _AccessMiddleware:
             return await body.receive()
 
         try:
-            with stray_exits_as_errors:
+            with stray_exits_as_errors, as_root_path(scope):
                 await self._app(scope, guarded, send)
         finally:
             body.release()

@@ -120,7 +120,7 @@ class Ingress:
         await ingress._refresh_secrets()
         await ingress._gateway.start()
         await ingress._eraser.look()
-        ingress._serve_build()
+        await ingress._serve_build()
         ingress._listen()
         return ingress
 
@@ -155,8 +155,11 @@ class Ingress:
         return bool(self._sockets or self._server.server_state.connections)
 
     async def close_gateway(self) -> None:
-        """End the running model calls, so that they are logged and their budgets settled."""
-        await self._gateway.aclose()
+        """End the running model calls, so that they are logged and their budgets settled.
+
+        It is the last thing that `roost dev` waits for, so mounted apps end here too.
+        """
+        await asyncio.gather(self._gateway.aclose(), self._ingress_app.stop())
 
     async def stop(self) -> None:
         """Close the sockets with a code that makes clients reconnect, and let requests finish."""
@@ -172,9 +175,10 @@ class Ingress:
         await self._archiver.stop()
         await self._peer.leave()
 
-    def _serve_build(self) -> None:
+    async def _serve_build(self) -> None:
         peer, app = self._peer, as_app(self._peer.app)
-        self._ingress_app = IngressApp(
+        number, old = peer.build, getattr(self, "_ingress_app", None)
+        new = IngressApp(
             app,
             peer.settings,
             peer.router,
@@ -187,7 +191,10 @@ class Ingress:
                 routes.server_routes(peer, self._gateway, lambda: self._stale_since is not None),
             ],
         )
-        self.build = peer.build
+        await new.start()
+        self._ingress_app, self.build = new, number
+        if old:
+            await old.stop()
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         await self._ingress_app(scope, receive, send)
@@ -286,7 +293,7 @@ class Ingress:
         """Give the time at which to try again, should this attempt have failed."""
         try:
             await self._peer.load_build()
-            self._serve_build()
+            await self._serve_build()
         except StoreUnavailable:
             raise
         except (Exception, SystemExit):

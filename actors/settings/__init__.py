@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -25,6 +26,8 @@ Placement = Literal["auto", "own", "shared"]
 _SHORTEST_SECRET_KEY = 32
 _NAME = r"[a-z0-9_.-]+"
 _ORIGIN = re.compile(rf"[a-z][a-z0-9+.-]*://({_NAME}|\[[0-9a-f:]+\])(:[0-9]{{1,5}})?")
+_BASE_PATH = re.compile(r"(/[A-Za-z0-9_-]+)+")
+_OWN_SEGMENTS = ("agents", "v1", "_roost", "auth", "oauth", "healthz", "metrics")
 
 
 def _as_list(value: object) -> object:
@@ -37,6 +40,19 @@ def _origin(text: str) -> str:
     if not _ORIGIN.fullmatch(origin):
         raise ValueError("must be a scheme and a host with no path, as in https://app.example.com")
     return origin.removesuffix(":443" if origin.startswith("https:") else ":80")
+
+
+def _public_url(text: str) -> str:
+    scheme, mark, rest = text.strip().partition("://")
+    host, slash, path = rest.removesuffix("/").partition("/")
+    if slash and not _BASE_PATH.fullmatch(slash + path):
+        raise ValueError("may have only letters, digits, - and _ in the parts of its path")
+    if (first := path.partition("/")[0]) in _OWN_SEGMENTS:
+        raise ValueError(f"cannot have a path that begins with /{first}, which Roost itself uses")
+    try:
+        return _origin(scheme + mark + host) + slash + path
+    except ValueError:
+        raise ValueError("must be a scheme and a host, as in https://example.com/ai") from None
 
 
 def _host_name(text: str) -> str:
@@ -148,7 +164,7 @@ class TracingSettings(BaseModel, extra="forbid", frozen=True):
 class Settings(InferenceSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8787, ge=1, le=65535)
-    public_url: Annotated[str, AfterValidator(_origin)] | None = None
+    public_url: Annotated[str, AfterValidator(_public_url)] | None = None
     """Where users reach the app, such as https://app.example.com."""
     allowed_hosts: Annotated[tuple[_HostName, ...], _LIST] = ()
     """Other names that the server answers to."""
@@ -195,6 +211,11 @@ class Settings(InferenceSettings):
         return self.model_copy(update={"storage": storage})
 
     @property
+    def base_path(self) -> str:
+        """The path of `public_url`, such as "/ai", or "" if it has none."""
+        return urlsplit(self.public_url or "").path
+
+    @property
     def inner_address(self) -> tuple[str, int]:
         """Where this machine's own processes reach the ingress, by plain HTTP."""
         if self.tls_cert:
@@ -210,6 +231,10 @@ class DevSettings(Settings):
     roles: tuple[str, ...] = ()
     sign_in: bool = False
     """Whether people sign in through the app's own `auth=` instead."""
+
+    @property
+    def base_path(self) -> str:
+        return ""
 
     @classmethod
     def of(cls, settings: Settings, **changes: Any) -> Self:

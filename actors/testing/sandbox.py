@@ -90,6 +90,13 @@ class Sandbox:
         self._exits = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        try:
+            return await self._start()
+        except BaseException:
+            await self._exits.aclose()
+            raise
+
+    async def _start(self) -> Self:
         fair_threads()
         gateway = GatewayAccess(f"{_ORIGIN}/v1", "test", self.model.http)
         self._hosts = Hosts(self.app, self.settings, self.store, self.clock, gateway)
@@ -118,7 +125,8 @@ class Sandbox:
         self._exits.callback(setattr, NewOrder, "event", NewOrder.event)
         self._eraser = Eraser(self.access_control, self._router, self._hosts, None)
         self._exits.callback(asyncio.create_task(self._eraser.run()).cancel)
-        self._serve()
+        await self._serve()
+        self._exits.push_async_callback(lambda: self._ingress_app.stop())
         self.http = self.http_as(DEVELOPER)
         """An HTTP client for the app's routes, signed in as the developer."""
         return self
@@ -240,13 +248,14 @@ class Sandbox:
         if app:
             app.check(self._root)
             self.app = self._hosts.app = app
-            self._serve()
+            await self._ingress_app.stop()
+            await self._serve()
         self.clock.set(self.clock.now() + seconds_of(down_for, "down_for"))
         if app:
             await self._sweeper.retry_stuck()
         await self.settle()
 
-    def _serve(self) -> None:
+    async def _serve(self) -> None:
         self._ingress_app = IngressApp(
             self.app,
             self.settings,
@@ -260,6 +269,7 @@ class Sandbox:
                 agent_routes(self.app, self.settings, self.store, self._router, self._hosts),
             ],
         )
+        await self._ingress_app.start()
 
     def _transport(self) -> httpx2.ASGITransport:
         return httpx2.ASGITransport(lambda *call: self._ingress_app(*call))

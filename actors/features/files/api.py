@@ -98,8 +98,9 @@ class Files:
         return contents.read(path, record, start, end)
 
     def url(self, path: str) -> str:
-        """Where `ClientFiles` serves the file. It begins with `/agents/`, and grants no access."""
-        return f"{path_of(self._instance.id)}/{paths.in_url(paths.checked_path(path))}"
+        """Where `ClientFiles` serves the file. It is a path with no host, and grants no access."""
+        agent = self._instance.host.settings.base_path + path_of(self._instance.id)
+        return f"{agent}/{paths.in_url(paths.checked_path(path))}"
 
     def _contents(self) -> Contents:
         return Contents(self._instance.host.store, self._instance.id)

@@ -8,6 +8,7 @@ from fastapi.responses import RedirectResponse
 from fastapi.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from actors.ingress.base_path import base_path
 from actors.ingress.paths import API
 from actors.runtime.placement.nodes import Cluster, describe_cluster
 from actors.web import built_in_page
@@ -23,8 +24,8 @@ def console_routes(gateway: ASGIApp, gateway_key: str) -> APIRouter:
     files = StaticFiles(directory=built_in_page("console"))
 
     @routes.get(CONSOLE.removesuffix("/"), include_in_schema=False)
-    async def add_slash() -> Response:
-        return RedirectResponse(CONSOLE)
+    async def add_slash(request: Request) -> Response:
+        return RedirectResponse(base_path(request.scope) + CONSOLE)
 
     @routes.get(CONSOLE, include_in_schema=False)
     async def page(request: Request) -> Response:

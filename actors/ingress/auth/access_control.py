@@ -82,6 +82,8 @@ class AccessControl:
         return await self.authenticator.identify(scope, self.cookie_name(scope), token_in_url)
 
     def cookie_name(self, scope: Scope, name: str = COOKIE) -> str:
+        if base := self.settings.base_path:  # Another app on this host has cookies of its own.
+            name = f"{base[1:].replace('/', '.')}.{name}"
         return SECURE + name if self.origins.is_secure(scope) else name
 
     async def admit(
@@ -108,7 +110,8 @@ class AccessControl:
         access = await self.decide(agent, user, bucket, writes=writes)
         if socket:
             bucket = self.sockets.add(socket, principal, scope, root, access)
-        url = f"{scope['scheme']}://{(header(headers, b'host') or b'').decode('latin-1')}{base}"
+        url = f"{scope['scheme']}://{(header(headers, b'host') or b'').decode('latin-1')}"
+        url += self.settings.base_path + base
         query, readonly = scope["query_string"], access is Access.READ
         request = Http(method, url, rest, query, headers, b"", user, readonly)
         return Admitted(definition, agent, request, bucket)

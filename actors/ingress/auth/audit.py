@@ -10,6 +10,7 @@ from fastapi import APIRouter, Query
 from pydantic import BaseModel
 from starlette.types import Scope
 
+from actors.ingress.base_path import route_path
 from actors.ingress.request_parts import client_address, path_and_query
 from actors.observability.masking import mask
 from actors.security.access import User
@@ -88,7 +89,7 @@ class AuditLog:
 
 def is_described(scope: Scope) -> bool:
     """Whether the route writes the entry itself, because the URL does not say what is done."""
-    return bool(_DESCRIBED.fullmatch(f"{scope['method']} {scope['path']}"))
+    return bool(_DESCRIBED.fullmatch(f"{scope['method']} {route_path(scope)}"))
 
 
 def action_of(scope: Scope) -> str:

@@ -10,6 +10,7 @@ from starlette.types import Scope
 
 from actors.auth.oauth import OAuth
 from actors.ingress.auth.request_context import LOGIN, LOGOUT, access_control_of
+from actors.ingress.base_path import base_path
 from actors.ingress.request_parts import path_and_query
 from actors.security.access import User
 
@@ -34,9 +35,9 @@ def page(title: str, body: str, status: int = 200) -> Response:
 
 
 def sign_in_page(scope: Scope, next: str, problem: str = "") -> Response:
-    links = [_provider_link(name, next) for name in providers_of(scope)]
+    links = [_provider_link(scope, name, next) for name in providers_of(scope)]
     look, focus = ("", "") if links else ("primary", "autofocus")
-    form = _TOKEN_FORM.format(action=login_url(next), look=look, focus=focus)
+    form = _TOKEN_FORM.format(action=login_url(scope, next), look=look, focus=focus)
     alert = f'<p role="alert">{escape(problem)}</p>' if problem else ""
     body = "".join((alert, *links, form))
     return page(f"Sign in to {_app_title(scope)}", body, 401 if problem else 200)
@@ -44,22 +45,27 @@ def sign_in_page(scope: Scope, next: str, problem: str = "") -> Response:
 
 def onward_page(scope: Scope, next: str, provider: str) -> Response:
     """Goes straight on to the provider. Unlike a redirect, it keeps the page's fragment."""
-    return page(f"Sign in to {_app_title(scope)}", _provider_link(provider, next, "data-follow"))
+    return page(
+        f"Sign in to {_app_title(scope)}", _provider_link(scope, provider, next, "data-follow")
+    )
 
 
 def no_admin_page(scope: Scope, user: User) -> Response:
     body = _NO_ADMIN.format(
         app=escape(_app_title(scope)),
         user=escape(display_name(user)),
-        sign_in=login_url(path_and_query(scope).decode("latin-1"), "token"),
-        sign_out=LOGOUT,
+        sign_in=login_url(
+            scope, base_path(scope) + path_and_query(scope).decode("latin-1"), "token"
+        ),
+        sign_out=base_path(scope) + LOGOUT,
     )
     return page("This page is for admins", body, 403)
 
 
-def login_url(next: str, way: str = "") -> str:
+def login_url(scope: Scope, next: str, way: str = "") -> str:
     """Escaped for HTML. `next` comes last, so that the page's script can add the fragment."""
-    return escape(f"{LOGIN}?{urlencode(({'with': way} if way else {}) | {'next': next})}")
+    query = urlencode(({"with": way} if way else {}) | {"next": next})
+    return escape(f"{base_path(scope)}{LOGIN}?{query}")
 
 
 def display_name(user: User) -> str:
@@ -72,9 +78,11 @@ def providers_of(scope: Scope) -> dict[str, OAuth]:
     return {method.name: method for method in methods if isinstance(method, OAuth)}
 
 
-def _provider_link(name: str, next: str, mark: str = "") -> str:
+def _provider_link(scope: Scope, name: str, next: str, mark: str = "") -> str:
     text = f"Sign in with {escape(_PROVIDER_TITLES.get(name, name))}"
-    return f'<a class="primary" href="{login_url(next, name)}" data-returns {mark}>{text}</a>'
+    return (
+        f'<a class="primary" href="{login_url(scope, next, name)}" data-returns {mark}>{text}</a>'
+    )
 
 
 def _app_title(scope: Scope) -> str:

@@ -34,6 +34,7 @@ from actors.ingress.auth.request_context import (
     public_url,
     set_cookie,
 )
+from actors.ingress.base_path import base_path
 from actors.security import sealed_values
 from actors.security.access import User
 
@@ -47,7 +48,7 @@ routes = APIRouter(include_in_schema=False)
 
 
 @routes.get(LOGIN)
-async def log_in(request: Request, next: str = "/") -> Response:
+async def log_in(request: Request, next: str = "") -> Response:
     """`with` names a provider, or is `token` for a form that takes a bearer token."""
     access_control, next = access_control_of(request.scope), _destination(request, next)
     if access_control.identity_override and access_control.identity_override(request.scope):
@@ -71,7 +72,7 @@ async def log_in(request: Request, next: str = "/") -> Response:
 @routes.get(_CALLBACK)
 async def call_back(request: Request, state: str = "", code: str = "", iss: str = "") -> Response:
     _check_request(request)
-    next = "/"
+    next = _destination(request, "")
     try:
         provider, attempt = _attempt(request, state)
         next = attempt.next
@@ -82,7 +83,8 @@ async def call_back(request: Request, state: str = "", code: str = "", iss: str 
             raise Unauthorized(f"The provider did not sign you in: {reason}")
         user, grant = await provider.finish(attempt, code)
     except (Unauthorized, Forbidden) as refusal:
-        body = f'<p>{escape(str(refusal))}</p><a href="{login_url(next)}">Try again</a>'
+        again = login_url(request.scope, next)
+        body = f'<p>{escape(str(refusal))}</p><a href="{again}">Try again</a>'
         response = page("Not signed in", body, refusal.status)
     else:
         await keep_grant(provider.name, user.id, grant)
@@ -92,7 +94,7 @@ async def call_back(request: Request, state: str = "", code: str = "", iss: str 
 
 
 @routes.post(LOGIN)
-async def log_in_with_token(request: Request, next: str = "/") -> Response:
+async def log_in_with_token(request: Request, next: str = "") -> Response:
     _check_request(request)
     _check_origin(request)
     if int(request.headers.get("content-length", _FORM_BYTES)) >= _FORM_BYTES:
@@ -113,7 +115,7 @@ async def log_out(request: Request, next: str | None = None) -> Response:
     if request.user:
         audit = access_control_of(request.scope).audit
         await audit.record_once("sign-ins", request.user, request.scope, "signed out")
-    notice = page("Signed out", f'<a href="{LOGIN}">Sign in</a>')
+    notice = page("Signed out", f'<a href="{base_path(request.scope)}{LOGIN}">Sign in</a>')
     response = RedirectResponse(_destination(request, next), 303) if next else notice
     set_cookie(request.scope, response, COOKIE, "", 0)
     return response
@@ -213,4 +215,4 @@ def _destination(request: Request, wanted: str) -> str:
     origin = re.match(r"(https?://[^/?#]+)[!-~]*\Z", wanted)
     trusted = origin and access_control_of(request.scope).origins.trusts(request.scope, origin[1])
     is_safe = trusted or _OWN_PATH.fullmatch(wanted)
-    return wanted if is_safe and len(wanted) <= _NEXT_LENGTH else "/"
+    return wanted if is_safe and len(wanted) <= _NEXT_LENGTH else f"{base_path(request.scope)}/"

@@ -26,7 +26,8 @@ class Origins:
     def __init__(self, settings: Settings) -> None:
         self._is_dev = isinstance(settings, DevSettings)
         self._public_url = None if self._is_dev else settings.public_url
-        public = [settings.public_url] if settings.public_url else []
+        url = urlsplit(settings.public_url or "")
+        public = [f"{url.scheme}://{url.netloc}"] if url.netloc else []
         self._hosts = {settings.host.lower(), *settings.allowed_hosts, *map(_hostname, public)}
         self._origins = {*settings.allowed_origins, *public}
         self._any_origin = "*" in self._origins and not self._is_dev

@@ -7,6 +7,7 @@ from starlette.types import Scope
 
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.authenticator import SECURE, Principal
+from actors.ingress.base_path import base_path
 from actors.ingress.request_parts import cookie, path_and_query
 
 ACCESS_CONTROL, PRINCIPAL = "roost.access_control", "roost.principal"
@@ -24,13 +25,14 @@ def principal_of(scope: Scope) -> Principal:
 
 
 def public_url(scope: Scope) -> str:
-    """The app's scheme and host as its users see them."""
+    """The app's scheme, host and base path as its users see them."""
     return access_control_of(scope).origins.public_url(scope)
 
 
 def sign_in_first(scope: Scope) -> Response:
     """Send a browser to sign in, and then back to the URL of this request."""
-    return RedirectResponse(f"{LOGIN}?{urlencode({'next': path_and_query(scope)})}", 303)
+    query = urlencode({"next": base_path(scope).encode() + path_and_query(scope)})
+    return RedirectResponse(f"{base_path(scope)}{LOGIN}?{query}", 303)
 
 
 def get_cookie(scope: Scope, name: str) -> str:

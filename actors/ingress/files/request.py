@@ -12,6 +12,7 @@ from actors.features.files import paths
 from actors.features.files.client_files import ClientFiles
 from actors.features.files.file import File
 from actors.ingress.auth.rate_limits import TokenBucket
+from actors.ingress.base_path import base_path
 from actors.ingress.request_parts import header
 from actors.protocol.agent_ids import path_of
 from actors.protocol.messages import HttpReply
@@ -65,7 +66,8 @@ class FileRequest:
         return path
 
     def shown(self, file: File) -> dict[str, object]:
-        return vars(file) | {"url": f"{path_of(self.agent)}/{paths.in_url(file.path)}"}
+        agent = base_path(self.scope) + path_of(self.agent)
+        return vars(file) | {"url": f"{agent}/{paths.in_url(file.path)}"}
 
     async def reply(self, status: int, value: object = None, **headers: str) -> None:
         body = b"" if value is None else msgspec.json.encode(value)

@@ -22,6 +22,7 @@ from actors.features.mcp_client.sign_in import SIGN_IN, SignInRequest
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.login_pages import page
 from actors.ingress.auth.request_context import get_cookie, public_url, set_cookie, sign_in_first
+from actors.ingress.base_path import route_path
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Direct, Failure
 from actors.runtime.routing.router import Router
@@ -88,7 +89,7 @@ def routes(app: App, access_control: AccessControl, router: Router) -> APIRouter
         stored = await app_store.get(record) if browser else b""
         if (sign_in := sealed_values.read(stored.decode(), _SignIn, record)) is None:
             return _problem("This sign-in has expired, or began in another browser.", 400)
-        url = f"{public_url(scope)}{request.url.path}?{request.url.query}"
+        url = f"{public_url(scope)}{route_path(scope)}?{request.url.query}"
         if isinstance(
             server := await run_step(scope, sign_in, browser, url, finishes=True), Failure
         ):

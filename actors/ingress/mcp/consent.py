@@ -15,6 +15,7 @@ from actors.auth.fetch import is_loopback
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.login_pages import page
 from actors.ingress.auth.request_context import principal_of, public_url, sign_in_first
+from actors.ingress.base_path import base_path
 from actors.ingress.mcp import tokens
 from actors.ingress.mcp.tokens import CODE_SECONDS, Token, Tokens
 from actors.security import sealed_values
@@ -74,7 +75,7 @@ def routes(access_control: AccessControl, issued: Tokens) -> APIRouter:
             "user": user.id,
             "origin": f"It is published by {host}." if host else "It chose that name itself.",
             "destination": _destination(pending.redirect_uri),
-            "action": PATH,
+            "action": base_path(http.scope) + PATH,
             # This value is bound to the user, so it also serves as the form's CSRF token.
             "request": sealed_values.issue(pending, f"consent of {user.id}"),
         }

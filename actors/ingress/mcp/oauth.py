@@ -17,6 +17,7 @@ from actors.errors import InvalidInput, NotFound
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.login_pages import page
 from actors.ingress.auth.request_context import public_url
+from actors.ingress.base_path import base_path
 from actors.ingress.mcp import consent
 from actors.ingress.mcp.authorization_server import AuthorizationServer
 from actors.ingress.mcp.clients import AUTH_METHODS, Clients, with_usable_auth_method
@@ -74,7 +75,9 @@ def routes(app: App, access_control: AccessControl, tokens: Tokens) -> APIRouter
                 return page("This client cannot sign in", f"<p>{escape(str(error))}</p>", 400)
         response: Response = await AuthorizationHandler(server).handle(request)
         location = response.headers.get("location")
-        if location and not location.startswith(consent.PATH):
+        if location and location.startswith(consent.PATH):
+            response.headers["location"] = base_path(request.scope) + location
+        elif location:
             issuer = public_url(request.scope)
             response.headers["location"] = construct_redirect_uri(location, iss=issuer)
         return response

@@ -1,4 +1,5 @@
 import { useEffect, useState } from "react";
+import { inApp } from "../ui/base";
 import { Card, Empty, Problem, Tabs } from "../ui/basics";
 import { Frames, useFrames } from "../ui/Frames";
 import { Heading } from "../ui/Shell";
@@ -90,7 +91,7 @@ function Tester({ path }: { path: string }) {
         setAsked((old) => [...old, { ...question, id, answer }]),
       ).finally(() => setAsked((old) => old.filter((each) => each.id !== id)));
     };
-    const session = new McpSession(path, note, elicit);
+    const session = new McpSession(inApp(path), note, elicit);
     offerOf(session).then(setOffer, setError);
     return () => session.close();
   }, [path, note]);

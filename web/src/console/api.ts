@@ -1,4 +1,5 @@
 // The shapes of the admin API, which /_roost/api/openapi.json describes in full.
+import { inApp } from "../ui/base";
 import type { Schema } from "./SchemaForm";
 
 export type Query = Record<string, string | number | boolean | null | undefined>;
@@ -9,7 +10,8 @@ function withQuery(path: string, query: Query) {
   return text ? `${path}?${text}` : path;
 }
 
-export const api = (path: string, query: Query = {}) => withQuery(`/_roost/api/${path}`, query);
+export const api = (path: string, query: Query = {}) =>
+  withQuery(inApp(`/_roost/api/${path}`), query);
 
 /** A link to a page of the console. */
 export const to = (page: string, query: Query = {}) => withQuery(`#/${page}`, query);

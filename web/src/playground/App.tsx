@@ -3,6 +3,7 @@ import { SquareTerminal, Zap } from "lucide-react";
 import { useEffect, useState } from "react";
 import { useHashLocation } from "wouter/use-hash-location";
 import { useAction } from "../ui/actions";
+import { inApp } from "../ui/base";
 import { Card, Problem, Status } from "../ui/basics";
 import { Code } from "../ui/Code";
 import { useConnection } from "../ui/connection";
@@ -23,7 +24,12 @@ export function App() {
     href: `#/${each.kind}`,
     current: each === idea,
   }));
-  const toConsole = { title: "Console", icon: SquareTerminal, href: "/_roost/", current: false };
+  const toConsole = {
+    title: "Console",
+    icon: SquareTerminal,
+    href: inApp("/_roost/"),
+    current: false,
+  };
   return (
     <Shell name="Roost" note="playground" sections={[...sections, toConsole]}>
       <Page key={idea.kind} {...idea} />
@@ -35,7 +41,7 @@ function Page({ kind, title, about, Demo }: Idea) {
   const [frames, note] = useFrames();
   const { options, status, refusal } = useConnection(kind, "demo");
   const agent = useAgent(options);
-  const source = useLive<Record<string, string>>("/api/sources").data?.[kind];
+  const source = useLive<Record<string, string>>(inApp("/api/sources")).data?.[kind];
   const killing = useAction<string>();
   // The demo stays while the socket reconnects, and so does what was typed into it.
   const [isShown, setShown] = useState(false);

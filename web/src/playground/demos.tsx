@@ -1,6 +1,7 @@
 import { type ReactNode, useEffect, useState } from "react";
 import useSWR from "swr";
 import { Action, Decide, Form, useAction } from "../ui/actions";
+import { inApp } from "../ui/base";
 import { Field, Problem, Status } from "../ui/basics";
 import { requireConnection, type Socket } from "../ui/offline";
 
@@ -215,7 +216,7 @@ export function Workflow({ state, call }: Props<{ runs: Record<string, string> }
       <ul className="items flat">
         {newest(state?.runs).map(([id, status]) => (
           <li key={id} className="row">
-            <a className="grow mono" href={`/_roost/#/workflows?id=${id}`}>
+            <a className="grow mono" href={inApp(`/_roost/#/workflows?id=${id}`)}>
               {id}
             </a>
             <Status of={status} />

@@ -1,6 +1,7 @@
 import { useAgent } from "agents/react";
 import { Chat } from "../chat/Chat";
 import { ChatPage } from "../chat/ChatPage";
+import { inApp } from "../ui/base";
 import { Card, Problem, Status } from "../ui/basics";
 import { useConnection } from "../ui/connection";
 import { useLive } from "../ui/http";
@@ -39,7 +40,7 @@ export function Customer() {
 }
 
 function Orders() {
-  const { data, error } = useLive<Order[]>("/api/orders");
+  const { data, error } = useLive<Order[]>(inApp("/api/orders"));
   return (
     <Card title="Your orders" flush>
       <Problem error={error} />

@@ -1,6 +1,7 @@
 import { ChatPage } from "../chat/ChatPage";
 import type { Approval } from "../ui/Approvals";
 import { Decide } from "../ui/actions";
+import { inApp } from "../ui/base";
 import { Card, Empty, Problem, Time } from "../ui/basics";
 import { change, Refusal, useLive } from "../ui/http";
 import { SignIn } from "../ui/Identity";
@@ -9,7 +10,7 @@ import { Tickets } from "./Tickets";
 type Waiting = Approval & { details: { text?: string } | null };
 
 export function Manager() {
-  const { data, error } = useLive<Waiting[]>("/api/approvals");
+  const { data, error } = useLive<Waiting[]>(inApp("/api/approvals"));
   const isRefused = error instanceof Refusal && [401, 403].includes(error.status);
   return (
     <ChatPage
@@ -46,7 +47,7 @@ export function Manager() {
 
 function Urgent({ id, requester, created, details }: Waiting) {
   const decide = (approved: boolean, reason: string) =>
-    change(`/api/approvals/${encodeURIComponent(id)}`, { approved, reason });
+    change(inApp(`/api/approvals/${encodeURIComponent(id)}`), { approved, reason });
   return (
     <Card title={`Urgent ticket from ${requester ?? "a customer"}`} actions={<Time at={created} />}>
       <p className="text">{details?.text}</p>

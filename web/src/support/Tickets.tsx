@@ -1,3 +1,4 @@
+import { inApp } from "../ui/base";
 import { Card, Empty, Problem, Status } from "../ui/basics";
 import { useLive } from "../ui/http";
 import { useSession } from "../ui/session";
@@ -6,7 +7,7 @@ type Ticket = { id: string; customer: string; text: string; status: string };
 
 /** With `statuses`, which the agent pushes as they change, only the tickets that it has. */
 export function Tickets({ title, statuses }: { title: string; statuses?: Record<string, string> }) {
-  const { data, error } = useLive<Ticket[]>("/api/tickets");
+  const { data, error } = useLive<Ticket[]>(inApp("/api/tickets"));
   const user = useSession().now?.user;
   const isOwnAsManager = (customer: string) =>
     customer === user?.id && user.roles.includes("manager");

@@ -1,4 +1,5 @@
 import { useState } from "react";
+import { basePath } from "./base";
 import { checkSession, expectedUser } from "./session";
 
 /** Options for `useAgent` that reach this page's own server, and the socket's status. */
@@ -10,7 +11,7 @@ export function useConnection(kind: string, name: string) {
     agent: kind,
     // The client puts the name into the URL as it is.
     name: encodeURIComponent(name),
-    host: location.host,
+    host: location.host + basePath,
     protocol: location.protocol === "https:" ? ("wss" as const) : ("ws" as const),
     query: user ? { _user: user } : undefined,
     minReconnectionDelay: 500,

@@ -1,5 +1,7 @@
 // Who this page belongs to. A page serves one user from when it loads until it is loaded again.
+
 import { useSyncExternalStore } from "react";
+import { inApp } from "./base";
 
 export type User = { id: string; name: string; roles: string[]; admin: boolean };
 
@@ -39,7 +41,7 @@ export function watchSession() {
 /** Call this at any sign that the session has changed, such as a refusal. */
 export async function checkSession() {
   const number = ++asked;
-  const now: Identity | undefined = await fetch("/auth/identity")
+  const now: Identity | undefined = await fetch(inApp("/auth/identity"))
     .then((response) => (response.ok ? response.json() : undefined))
     .catch(() => {});
   if (!now) return session.first || update({ unreachable: true });
@@ -50,7 +52,7 @@ export async function checkSession() {
 }
 
 export async function signOut() {
-  const response = await fetch("/auth/logout", { method: "POST" }).catch(() => {});
+  const response = await fetch(inApp("/auth/logout"), { method: "POST" }).catch(() => {});
   if (!response?.ok) throw new Error("You are still signed in, because the server did not answer.");
   answered = ++asked;
   update({ now: { ...(session.now as Identity), user: null }, signedOut: true });
@@ -60,7 +62,7 @@ export async function signOut() {
 /** It leads back to this very place. With `choose`, it does not go straight to the provider. */
 export function signInUrl({ choose = false } = {}) {
   const next = encodeURIComponent(location.pathname + location.search + location.hash);
-  return `/auth/login?${choose ? "with=token&" : ""}next=${next}`;
+  return inApp(`/auth/login?${choose ? "with=token&" : ""}next=${next}`);
 }
 
 function subscribe(listener: () => void) {
