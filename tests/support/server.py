@@ -61,6 +61,7 @@ class DevServer:
         prefix=(),
         command="dev",
         python=sys.executable,
+        stdin=subprocess.DEVNULL,
     ):
         self.data_dir = Path(data_dir)
         self.port = port or free_port()
@@ -71,7 +72,7 @@ class DevServer:
             *(python, "-P", "-m", "actors.cli", command, app_path),
             *("--port", str(self.port), "--data-dir", self.data_dir, *args),
         ]
-        self._options = {"env": os.environ | (env or {}), "cwd": cwd}
+        self._options = {"env": os.environ | (env or {}), "cwd": cwd, "stdin": stdin}
         self._log = None
 
     def __enter__(self):
@@ -85,7 +86,6 @@ class DevServer:
         self._log = tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self.process = subprocess.Popen(
             self._command,
-            stdin=subprocess.DEVNULL,
             stdout=self._log,
             stderr=self._log,
             start_new_session=True,

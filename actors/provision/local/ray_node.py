@@ -4,9 +4,11 @@ import contextlib
 import pickle
 import secrets
 import subprocess
+from pathlib import Path
 from typing import Self
 
 from actors.errors import SetupError
+from actors.observability.masking import mask
 from actors.provision.launcher.supervisor import Launcher
 from actors.provision.local import ray_settings
 from actors.provision.processes import ProcessGroup, python_command
@@ -15,6 +17,7 @@ from actors.settings import Settings
 SETUP_ERROR = "setup: "
 """The prefix by which `ray_head` reports that the app's settings, and not Ray, made it exit."""
 _CLOSE_SECONDS = 5
+_SAVED_BYTES = 32 * 1024
 
 
 class RayNode:
@@ -85,6 +88,14 @@ class RayNode:
             if report.startswith(SETUP_ERROR):
                 raise SetupError(report.removeprefix(SETUP_ERROR))
             raise SetupError(f"Ray stopped: {report or self._exit_reason()}")
+
+    def save_logs(self, path: Path) -> None:
+        """Keep the end of each of Ray's logs, which are deleted with the scratch folder."""
+        path.touch(0o600)
+        with path.open("w", encoding="utf-8") as saved:
+            for log in (self._log, *sorted(self.logs.rglob("*"))):
+                if log.is_file() and (end := log.read_bytes()[-_SAVED_BYTES:]):
+                    saved.write(f"==> {log.name} <==\n{mask(end.decode(errors='replace'))}\n")
 
     def _send(self, *arguments: object) -> None:
         assert self._driver.stdin

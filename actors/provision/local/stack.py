@@ -10,6 +10,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from actors.errors import SetupError
+from actors.observability.debugger import lending_terminal
 from actors.provision.build import make_build
 from actors.provision.local import key_file
 from actors.provision.local.data_folder import DataFolder
@@ -18,11 +19,12 @@ from actors.provision.local.ray_node import RayNode
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup, allow_many_open_files
 from actors.runtime.builds.snapshot import Build
-from actors.settings import Settings, url_of
+from actors.settings import DevSettings, Settings, url_of
 
 _START_SECONDS = 300
 _RELOAD_SECONDS = 30
 _KILLED_RUN_SECONDS = 10
+_START_LOG = "failed-start.log"
 
 
 class Stack:
@@ -89,6 +91,8 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
 
         # Ray takes the longest, so it starts in the background while the rest is checked.
         group = parts.enter_context(ProcessGroup())
+        if isinstance(settings, DevSettings):
+            parts.enter_context(lending_terminal(group.scratch))
         node = parts.enter_context(RayNode(group, settings.actors_per_node))
         build = make_build(entry, group.start)
         node.launcher.preload(build.libraries)
@@ -101,8 +105,16 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
 
         node.serve(settings, build.app_name)
         stack = Stack(settings, node, group, build)
-        ray = {"address": node.address(), "env": node.client_variables, "logs": str(node.logs)}
-        stack.wait_until_serving(build, _START_SECONDS)
+        log = folder.path / _START_LOG
+        log.unlink(missing_ok=True)
+        try:
+            ray = {"address": node.address(), "env": node.client_variables, "logs": str(node.logs)}
+            stack.wait_until_serving(build, _START_SECONDS)
+        except SetupError as error:
+            with suppress(OSError):  # The disk may be full, which must not hide the first error.
+                node.save_logs(log)
+                raise SetupError(f"{error} The log of this start is in {log}") from None
+            raise
         folder.describe_run(
             {
                 "pid": os.getpid(),

@@ -9,6 +9,7 @@ from actors.agent.instance import Instance
 from actors.agent.turns.interruption import Interruption, TurnTooLong
 from actors.errors import Unavailable
 from actors.observability.logger import logger
+from actors.observability.pauses import running_seconds
 from actors.runtime.host.activation import Activation
 from actors.runtime.host.stacks import describe_tasks
 
@@ -52,7 +53,7 @@ class TurnMonitor:
 
     def _check_turn(self, instance: Instance, interrupt: Callable[[Interruption], None]) -> None:
         lock, now = instance.turns, time.monotonic()
-        turn, held = lock.holder, now - lock.held_since
+        turn, held = lock.holder, running_seconds(lock.held_since)
         deadline = instance.definition.turn_seconds(instance.host.settings)
         if turn is None or turn.task is None:  # It waits for Roost, not for the app's code.
             return

@@ -22,6 +22,7 @@ from actors.agent.turns.interruption import Interruption
 from actors.agent.turns.turn import Turn, current_turn
 from actors.observability.log_setup import flush_log
 from actors.observability.logger import logger
+from actors.observability.pauses import is_paused, running_seconds
 from actors.runtime.builds.current import open_store
 from actors.runtime.host import stacks
 from actors.runtime.host.host import Host
@@ -86,8 +87,8 @@ class Watchdog:
 
     def _check_loop(self) -> None:
         frame = sys._current_frames().get(self._thread)
-        if frame is None or frame is self._idle_frame:
-            self._context = None
+        if frame is None or frame is self._idle_frame or is_paused():
+            self._context, self._blocked_seconds = None, 0
             return
         context = stacks.running_context(self._loop, frame)
         if self._is_probing and context is self._context:
@@ -112,7 +113,7 @@ class Watchdog:
         deadline = settings.limits.turn_seconds
         if agent:
             deadline = host.app.class_for(agent).turn_seconds(settings)
-        held = time.monotonic() - turn.lock.held_since if turn and turn.held else blocked
+        held = running_seconds(turn.lock.held_since) if turn and turn.held else blocked
         # While it has neighbours, it may yet reach an `await`, where it alone can be cancelled.
         if held > deadline and (host.only or self.has_evacuated):
             self._pass_deadline(agent, turn, deadline, frame)

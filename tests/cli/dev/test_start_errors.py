@@ -85,3 +85,23 @@ def test_data_of_a_newer_format(refusal, outside):
 
     assert "has format '99'" in refusal(env=env)
     assert client.keys() == [b"roost:mine:{app}:format"]
+
+
+@pytest.mark.slow
+def test_a_start_that_fails_inside_ray_names_its_log(tmp_path):
+    (tmp_path / "app.py").write_text(
+        "from fastapi import FastAPI\n"
+        "from actors import App\n"
+        "app = App()\n"
+        "app.mount('/shop', FastAPI(lifespan=lambda _: open('/no/such/database')))\n"
+    )
+    server, log = DevServer(tmp_path, tmp_path / "data"), tmp_path / "data" / "failed-start.log"
+    try:
+        assert server.launch().process.wait(150) == 1
+    finally:
+        server.kill_everything()
+
+    assert str(log) in server.output()
+    assert "mounted at /shop did not start" in server.output()
+    assert "No such file or directory" in server.output()
+    assert "==> " in log.read_text()
