@@ -73,6 +73,7 @@ if TYPE_CHECKING:
     from actors.security.access import User as User
     from actors.security.access import allow as allow
     from actors.security.secrets import Secret as Secret
+    from actors.settings import Settings as Settings
     from actors.web import built_in_page as built_in_page
 else:
     # The imports above are the list of names, but each runs only at the name's first use, so that

@@ -29,6 +29,7 @@ from actors.ingress.app import IngressApp
 from actors.ingress.auth.access_control import DEVELOPER, AccessControl
 from actors.ingress.auth.authenticator import Principal
 from actors.ingress.files.server import FileServer
+from actors.ingress.provider_keys import ProviderKeys
 from actors.ingress.request_parts import header
 from actors.ingress.users.eraser import Eraser
 from actors.protocol.agent_ids import path_of
@@ -41,6 +42,7 @@ from actors.testing.app_store import MemoryAppStore
 from actors.testing.clock import MovableClock
 from actors.testing.hosts import Hosts
 from actors.testing.model import ScriptedModel
+from actors.testing.recording import Player, Recorder
 from actors.testing.sockets import MemorySocket
 from actors.testing.store import MemoryStore
 
@@ -49,6 +51,7 @@ OwnerOrNone = Reference[Any] | None
 
 _ORIGIN = "http://localhost"
 _USER_HEADER = "x-roost-test-user"
+_GATEWAY_KEY = "test"
 _QUIET_STEPS = 8
 _STEPS_PER_PAUSE = 200
 # A slow import, such as the first chat's, blocks for seconds and must not use up `settle`'s time.
@@ -60,6 +63,8 @@ class Sandbox:
 
     The app's `static` path is relative to `root`, and the clock starts at `now`.
     With `production`, the rules of `roost serve` apply instead of those of `roost dev`.
+    `models` are real ones, as in `[models]`. Their answers are written to the file `record`, and
+    come from that file if it exists.
     """
 
     def __init__(
@@ -70,10 +75,18 @@ class Sandbox:
         root: str | Path = ".",
         now: datetime | None = None,
         production: bool = False,
+        models: Mapping[str, Any] | None = None,
+        record: str | Path | None = None,
     ) -> None:
         app.check(root)
         self.app = app
         settings = settings or Settings()
+        if models is not None:
+            real = Settings.model_validate({"models": models}).models
+            settings = settings.model_copy(update={"models": real})
+        self._has_models = models is not None
+        self._record = None if record is None else Path(record)
+        self._recording: Recorder | Player | None = None
         self.settings = settings if production else DevSettings.of(settings, sign_in=True)
         if production and app.unguarded():
             raise SetupError("\n".join(app.unguarded()))
@@ -98,7 +111,7 @@ class Sandbox:
 
     async def _start(self) -> Self:
         fair_threads()
-        gateway = GatewayAccess(f"{_ORIGIN}/v1", "test", self.model.http)
+        gateway = GatewayAccess(f"{_ORIGIN}/v1", _GATEWAY_KEY, await self._models())
         self._hosts = Hosts(self.app, self.settings, self.store, self.clock, gateway)
         self._exits.push_async_callback(self._hosts.close)
         _, self._router = self._hosts.new_router()
@@ -131,8 +144,10 @@ class Sandbox:
         """An HTTP client for the app's routes, signed in as the developer."""
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, error: object, *_: object) -> None:
         await self._exits.aclose()
+        if self._recording and error is None:
+            self._recording.finish()
 
     # Clients
 
@@ -254,6 +269,21 @@ class Sandbox:
         if app:
             await self._sweeper.retry_stuck()
         await self.settle()
+
+    async def _models(self) -> httpx2.AsyncClient:
+        if not (self._has_models or self._record):
+            return self.model.http
+        ProviderKeys(self.settings, self.secrets)  # This has their values masked.
+        if self._record and self._record.exists():
+            self._recording = Player(self._record)
+            return httpx2.AsyncClient(transport=self._recording)
+        if not self._has_models:
+            raise SetupError(f"{self._record} does not exist. Give models= to record it.")
+        from actors.testing.real_models import start_gateway  # It is slow to import.
+
+        gateway = await start_gateway(self.settings, _GATEWAY_KEY, self._exits)
+        self._recording = Recorder(self._record, gateway) if self._record else None
+        return httpx2.AsyncClient(transport=self._recording or gateway)
 
     async def _serve(self) -> None:
         self._ingress_app = IngressApp(
