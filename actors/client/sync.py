@@ -20,6 +20,7 @@ from actors.client.network import Token
 from actors.protocol.ui_messages import Chunk, UIMessage
 
 if TYPE_CHECKING:
+    from actors.client.files import FilesClient
     from actors.features.files.file import File
 
 __all__ = ["AgentClient", "Chat", "Reply", "connect"]
@@ -122,7 +123,10 @@ class AgentClient:
 
 class _Files:
     def __init__(self, agent: AgentClient) -> None:
-        self._files = lambda: agent._async.files
+        self._agent = agent
+
+    def _files(self) -> "FilesClient":
+        return self._agent._async.files
 
     def upload(self, path: str, data: bytes | Path, *, media_type: str | None = None) -> "File":
         return current().run(lambda: self._files().upload(path, data, media_type=media_type))

@@ -49,15 +49,19 @@ class Recorder(httpx2.AsyncBaseTransport):
     def __init__(self, path: Path, models: httpx2.AsyncBaseTransport) -> None:
         self._path, self._models = path, models
         self._answers: dict[str, list[_Answer]] = {}
+        self._unanswered = 0
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
         request = await _masked(request)
+        self._unanswered += 1
         await (response := await self._models.handle_async_request(request)).aread()
         self._answers.setdefault(_key(request), []).append(answer := _Answer.of(response))
+        self._unanswered -= 1
         return answer.response()
 
     def finish(self) -> None:
-        if any(each.is_outage() for answers in self._answers.values() for each in answers):
+        answers = [each for some in self._answers.values() for each in some]
+        if self._unanswered or any(each.is_outage() for each in answers):
             logger.warning("%s was not written, because a call to a model failed.", self._path)
             return
         self._path.parent.mkdir(parents=True, exist_ok=True)

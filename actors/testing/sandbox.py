@@ -36,7 +36,7 @@ from actors.protocol.agent_ids import path_of
 from actors.runtime.routing.due_sweeper import Sweeper
 from actors.security.access import User
 from actors.security.secrets import Vault
-from actors.settings import DevSettings, Settings
+from actors.settings import DevSettings, Limits, Settings
 from actors.storage.store import Commit
 from actors.testing.app_store import MemoryAppStore
 from actors.testing.clock import MovableClock
@@ -52,6 +52,8 @@ OwnerOrNone = Reference[Any] | None
 _ORIGIN = "http://localhost"
 _USER_HEADER = "x-roost-test-user"
 _GATEWAY_KEY = "test"
+_REAL_CALL_SECONDS = 600
+"""A test's `ask` may wait for a model to load, and behind its other cases."""
 _QUIET_STEPS = 8
 _STEPS_PER_PAUSE = 200
 # A slow import, such as the first chat's, blocks for seconds and must not use up `settle`'s time.
@@ -83,7 +85,9 @@ class Sandbox:
         settings = settings or Settings()
         if models is not None:
             real = Settings.model_validate({"models": models}).models
-            settings = settings.model_copy(update={"models": real})
+            given = settings.limits.model_dump(exclude_unset=True)
+            limits = Limits(**{"call_seconds": _REAL_CALL_SECONDS, **given})
+            settings = settings.model_copy(update={"models": real, "limits": limits})
         self._has_models = models is not None
         self._record = None if record is None else Path(record)
         self._recording: Recorder | Player | None = None

@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from actors import App, ChatAgent, Secret, tool
-from actors.errors import RoostError, SetupError
-from actors.testing import Call, Failure, Sandbox
+from actors import App, ChatAgent, Secret, Settings, tool
+from actors.errors import OutcomeUnknown, RoostError, SetupError
+from actors.testing import Call, Failure, Pause, Sandbox
 from tests.support.paths import REPO
 from tests.support.served_model import served_model
 from tests.support.server import free_port
@@ -66,6 +66,18 @@ async def test_a_refused_key_is_not_recorded(port, tmp_path):
         model.otherwise = lambda request: Failure(f"{KEY} is wrong.", 401)
         with pytest.raises(RoostError):
             await Clerk.named("a").ask("Hello")
+
+    assert not file.exists()
+
+
+async def test_an_unfinished_answer_is_not_recorded(port, tmp_path):
+    file, settings = tmp_path / "clerk.json", Settings(limits={"call_seconds": 0.3})
+    sandbox = Sandbox(app, settings, models=models_at(port), record=file)
+    async with served_model(port) as model, sandbox:
+        model.will(pause := Pause())
+        with pytest.raises(OutcomeUnknown):
+            await Clerk.named("a").ask("Hello")
+        await pause.reached()
 
     assert not file.exists()
 
