@@ -1,5 +1,7 @@
 """Settings in, Ray Serve application out. One machine runs one, and a cluster one for each node."""
 
+import traceback
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ray import serve
@@ -8,6 +10,8 @@ from actors.errors import SetupError
 from actors.ingress.node_member import LINGER_SECONDS, NodeMember
 from actors.ingress.server import Ingress
 from actors.observability.log_setup import flush_log, set_up_logging
+from actors.observability.logger import logger
+from actors.observability.masking import mask
 from actors.runtime import ray_private
 from actors.runtime.node_environment import NODE_LABEL
 from actors.settings import Settings
@@ -40,8 +44,15 @@ class IngressReplica:
         # Its Ray calls are health checks, which can wait.
         ray_private.poll_slowly_when_idle(after=2, seconds=0.2)
         set_up_logging()
-        self._ingress = ingress = await Ingress.start(settings, app_name)
-        await ingress.until_listening()
+        try:
+            self._ingress = ingress = await Ingress.start(settings, app_name)
+            await ingress.until_listening()
+        except Exception:
+            logger.exception("The ingress could not start")  # Serve reports only that it failed.
+            with suppress(OSError):
+                log = ray_private.logs_folder() / "ingress-start.log"
+                log.write_text(mask(traceback.format_exc()), "utf-8")
+            raise
         self._service = NodeMember(ingress, generation) if generation else ingress
 
     async def reconfigure(self, attempt: int) -> None:

@@ -14,7 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from actors.observability.pauses import paused
+from actors.observability.pauses import HOOK_VARIABLE, paused
 from actors.observability.terminal import printable
 
 _ADDRESS = "_ROOST_TERMINAL"
@@ -80,7 +80,8 @@ def lending_terminal(folder: Path) -> Iterator[None]:
         listener.bind(address := str(folder / "terminal"))
         listener.listen()
         os.environ[_ADDRESS] = address
-        os.environ.setdefault("PYTHONBREAKPOINT", f"{__name__}.set_trace")
+        hook = os.environ.get("PYTHONBREAKPOINT") or f"{__name__}.set_trace"
+        os.environ["PYTHONBREAKPOINT"] = os.environ[HOOK_VARIABLE] = hook
         threading.Thread(target=_serve, args=[listener], name="debugger", daemon=True).start()
         yield
 

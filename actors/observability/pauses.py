@@ -1,11 +1,20 @@
 """Whether a debugger has stopped this process. No deadline passes while it has."""
 
+import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+HOOK_VARIABLE = "_ROOST_BREAKPOINT"
+
 _open: set[object] = set()
 _last_ended = 0.0
+
+
+def restore_breakpoint() -> None:
+    """Ray makes `breakpoint()` its own in each worker. This puts back the choice of `roost dev`."""
+    if hook := os.environ.get(HOOK_VARIABLE):
+        os.environ["PYTHONBREAKPOINT"] = hook
 
 
 @contextmanager

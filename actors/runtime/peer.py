@@ -11,7 +11,7 @@ import ray
 
 from actors.agent.definition.registry import AppRegistry
 from actors.agent.host_context import GatewayAccess
-from actors.observability import log_setup
+from actors.observability import log_setup, pauses
 from actors.observability.logger import logger
 from actors.observability.trace_setup import keep_traces_in
 from actors.protocol.messages import Drain
@@ -72,6 +72,7 @@ class LocalPeer:
         cls, settings: Settings, app_name: str, host_class: HostClass, patience: float | None = None
     ) -> Self:
         """Load the app's current build. Wait for Redis as a caller would, or for `patience`."""
+        pauses.restore_breakpoint()
         store = current.open_store(settings, app_name)
         log_setup.keep_log_in(store)
         keep_traces_in(store, settings, app_name)

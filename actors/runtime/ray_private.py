@@ -304,3 +304,8 @@ def poll_slowly_when_idle(after: float, seconds: float) -> None:
             return getattr(sys, name)
 
     _raylet.sys = SlowSys()
+
+
+def logs_folder() -> Path:
+    """Where Ray keeps this node's logs."""
+    return Path(ray._private.worker.global_worker.node.get_logs_dir_path())

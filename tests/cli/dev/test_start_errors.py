@@ -104,4 +104,4 @@ def test_a_start_that_fails_inside_ray_names_its_log(tmp_path):
     assert str(log) in server.output()
     assert "mounted at /shop did not start" in server.output()
     assert "No such file or directory" in server.output()
-    assert "==> " in log.read_text()
+    assert "mounted at /shop did not start" in log.read_text()
