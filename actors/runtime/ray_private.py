@@ -308,4 +308,5 @@ def poll_slowly_when_idle(after: float, seconds: float) -> None:
 
 def logs_folder() -> Path:
     """Where Ray keeps this node's logs."""
-    return Path(ray._private.worker.global_worker.node.get_logs_dir_path())
+    node: Any = ray._private.worker.global_worker.node
+    return Path(node.get_logs_dir_path())
