@@ -28,6 +28,7 @@ CALLS = {
     "Note: (.*)": ("add_note", "text"),
     "Delete my notes": ("delete_notes", None),
     "Book a table": ("book", None),
+    "Sign it": ("sign", None),
     "Delegate: (.*)": ("ask_deputy", "request"),
     "Leave for later: (.*)": ("ask_later", "request"),
     "Refund (.*)": ("refund", "item"),

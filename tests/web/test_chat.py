@@ -324,3 +324,7 @@ def test_a_sub_agent_has_a_card_with_its_work_and_approvals(open_tab, model, rev
         ["Once upon a time they lived happily.", "booked", "link", "stopped"]
     )
     review(page, "sub-agents-ended")
+
+    say(page, "Delegate: Sign it")
+    expect(cards.nth(4)).to_contain_text("done")
+    expect(cards.nth(4).locator("a.download")).to_have_count(1)

@@ -8,6 +8,10 @@ class Deputy(ChatAgent):
     def book(self) -> str:
         return "It is booked."
 
+    @tool
+    def sign(self) -> bytes:
+        return b"%PDF-1.7"
+
 
 class Assistant(ChatAgent):
     access = Owner()

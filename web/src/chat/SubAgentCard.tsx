@@ -8,6 +8,7 @@ import { Status } from "../ui/basics";
 import { asText } from "../ui/format";
 import { requireConnection } from "../ui/offline";
 import type { ChatAgent } from "./exchange";
+import { FilePart } from "./FilePart";
 import { Markdown } from "./Markdown";
 import { ToolCard } from "./ToolCard";
 import type { Answer } from "./useConversation";
@@ -74,6 +75,7 @@ function SubAgentCard({ run, part, siblings, answer }: Props & { run: Run }) {
         <div className="stack tight">
           {workOf(run).map((each, at) => {
             if (each.type === "text") return <Markdown key={at} text={each.text} />;
+            if (each.type === "file") return <FilePart key={at} part={each} />;
             if (!isToolUIPart(each)) return null;
             const call = cameUp.find(({ toolCallId }) => toolCallId === each.toolCallId) ?? each;
             const asks = call.state === "approval-requested";
