@@ -93,7 +93,7 @@ class Tool:
     in_turn: bool = False
     """Whether `run` must run in a turn, as the methods of an agent do."""
     suspends: bool = False
-    """Whether `run` may make its call wait asleep, which only a model's own call can do."""
+    """Whether `run` may make its call wait asleep. Such a call must be a part of the reply."""
 
     def __post_init__(self) -> None:
         if not TOOL_NAME.fullmatch(self.name):

@@ -31,7 +31,7 @@ from actors.features.chat.store.pending_calls import PendingCalls, call_in, end_
 from actors.features.chat.store.reply_steps import ReplySteps
 from actors.features.chat.store.request_queue import ChatRequest, Origin, RequestQueue, new_id
 from actors.features.chat.store.versions import Versions
-from actors.features.chat.suspended_calls import SuspendedCalls
+from actors.features.chat.suspended_calls import SuspendedCalls, answers_awaited
 from actors.protocol.messages import Arguments, Failure
 from actors.protocol.retries import RETRIED_BY, is_unfinished, reply_to_retry
 from actors.protocol.ui_messages import UIMessage, is_tool
@@ -401,8 +401,7 @@ class Conversation:
         """End the calls that wait for a user who wrote again. Calls for other users still wait."""
         calls = self.pending.all()
         for call_id, pending in calls.items():
-            inner = [each for each in calls.values() if each.outer == call_id]
-            awaited = inner if pending.is_suspended else [pending]
+            awaited = answers_awaited(calls, call_id)
             if not pending.outer and any(each.is_only_for(origin.user) for each in awaited):
                 message = self.history.with_call(call_id)
                 self.suspended.end_inner_calls(message, call_id, _MOVED_ON)

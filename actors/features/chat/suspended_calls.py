@@ -4,7 +4,8 @@ A tool stores how far it has come and calls `suspend` in the same turn, and then
 After `wake`, it runs again with the same `ToolContext.call_id`. Meanwhile it may `ask` for answers
 to *inner calls*, such as those of a program or a sub-agent. An inner call is a tool part of the
 reply, which any client can show and answer, and which the model never sees. Its answer is put into
-that part at once, and wakes the outer call.
+that part at once, and wakes the outer call. An inner call may itself be suspended and have inner
+calls, as when a program asks a sub-agent. Waking it wakes its outer call, which runs it again.
 
 All methods need a turn.
 """
@@ -59,6 +60,8 @@ class SuspendedCalls:
         request.started_calls = [id for id in request.started_calls if id != call_id]
         chat.requests.replace(request.id, request)
         pending = PendingCall(request.reply_id, request.origin, False, is_suspended=True)
+        if is_inner_call(call := call_in(chat.history.with_call(call_id), call_id)):
+            pending.outer = call["toolMetadata"][OUTER_CALL]
         chat.pending.put(call_id, pending)
 
     def wake(self, call_id: str) -> None:
@@ -122,6 +125,7 @@ class SuspendedCalls:
                 self._chat.pending.remove(id)
         for part in message["parts"]:
             if _is_open_within(part, outer_id):
+                self.end_inner_calls(message, part["toolCallId"], reason)
                 end_call(part, reason)
         for watcher in self.watchers:
             watcher.call_abandoned(outer_id)
@@ -130,8 +134,11 @@ class SuspendedCalls:
         """End the inner calls that have no result, and leave the outer call as it is."""
         for part in (self._chat.history.find(reply_id) or {"parts": []})["parts"]:
             if _is_open_within(part, outer_id):
+                self.withdraw(reply_id, part["toolCallId"], reason)
                 end_call(part, reason)
                 self.settle(part["toolCallId"], part)
+                for watcher in self.watchers:
+                    watcher.call_abandoned(part["toolCallId"])
 
     def _wait_for(self, call: Chunk, request: ChatRequest, by: Approval | None) -> list[Chunk]:
         if by:
@@ -148,6 +155,14 @@ class SuspendedCalls:
         self._chat.history.put(message)
         if stream is None or stream.silent:
             self._chat.clients.update(message)
+
+
+def answers_awaited(calls: dict[str, PendingCall], call_id: str) -> list[PendingCall]:
+    """The call itself or, if it is suspended, those within it that someone can answer."""
+    if not calls[call_id].is_suspended:
+        return [calls[call_id]]
+    inner = (id for id, each in calls.items() if each.outer == call_id)
+    return [awaited for id in inner for awaited in answers_awaited(calls, id)]
 
 
 def inner_call(outer_id: str, call_id: str, name: str, input: object) -> Chunk:

@@ -15,6 +15,8 @@ from actors.features.chat.conversation import INTERRUPTED
 from actors.features.chat.generation.tool_runner import encoded
 from actors.features.chat.recorder import Recorder
 from actors.features.chat.store.pending_calls import call_in, decision_of
+from actors.features.chat.sub_agents.feature import SubAgents
+from actors.features.chat.suspended_calls import Suspended, inner_call
 from actors.features.code_mode.functions import Functions
 from actors.features.code_mode.store import Call, Outcome, Program, ProgramStore
 from actors.features.tool_calls import check_call, error_text, run_call
@@ -45,7 +47,7 @@ class Calls:
         self.outcomes: dict[int, Outcome] = {}
         self.running: dict[int, asyncio.Task[None]] = {}
         self.asked: set[int] = set()
-        """The calls that the program awaits, and that wait for an approval or a client."""
+        """The calls that the program awaits, and that wait for a person or a sub-agent."""
         self._shown = {part.get("toolCallId") for part in recorder.message["parts"]}
         """Has the ids of the calls that are parts of the reply, as those that ask someone are."""
         self._one_method = asyncio.Lock()
@@ -64,7 +66,11 @@ class Calls:
         shown = [n for n in idle if self._id(n) in self._shown]
         message = self._chat.history.with_call(self._id(shown[0])) if shown else {}
         parts = {number: call_in(message, self._id(number)) for number in shown}
-        for number in dict.fromkeys([*shown, *idle]):
+        delegated = [n for n in program.awaited if n not in ended and self._suspends(program, n)]
+        delegated.sort(key=lambda number: self._id(number) not in self._shown)
+        # They take turns, where a model's own calls past the limit would fail.
+        later = set(delegated[SubAgents.of(self._chat.agent).max_running :]).difference(shown)
+        for number in dict.fromkeys([*shown, *(n for n in idle if n not in later)]):
             is_full = len(self.running) + len(ready) >= MOST_AT_ONCE
             if is_full or (len(self.asked) >= MOST_AT_ONCE and number not in parts):
                 break
@@ -105,8 +111,10 @@ class Calls:
 
     async def _prepare(self, number: int, call: Call, part: Part | None) -> Ready | Outcome | None:
         """None means that it waits for an answer."""
-        if part and part["state"] != "approval-responded":
-            return _answer_in(part)
+        if part and part["toolCallId"] in self._chat.pending.all():
+            return None
+        if part and (answer := _answer_in(part)):
+            return answer
         decision = decision_of(part) if part else None
         if decision and not decision.approved:
             return _denial(decision.reason)
@@ -116,16 +124,18 @@ class Calls:
             return Outcome("failed", INTERRUPTED.encode())
         # With `invoke`, passing the turn deadline fails just the call.
         approval = None if part else await self._chat.turn.invoke(tool.approval_for, arguments)
+        outer, id = self._context.call_id, self._id(number)
+        assert outer
         if approval or tool.run is None:
-            assert self._context.call_id
-            id = self._id(number)
-            self._chat.suspended.ask(self._context.call_id, id, tool.name, given, approval)
+            self._chat.suspended.ask(outer, id, tool.name, given, approval)
             self._shown.add(id)
             return None
+        if tool.suspends and not part:
+            shown = [inner_call(outer, id, tool.name, given)]
+            self._chat.suspended.amend(self._recorder.request.reply_id, shown)
+            self._shown.add(id)
         key = hashlib.sha256(f"{self._context.idempotency_key}:{number}".encode()).hexdigest()[:32]
-        context = replace(
-            self._context, idempotency_key=key, decision=decision, call_id=self._id(number)
-        )
+        context = replace(self._context, idempotency_key=key, decision=decision, call_id=id)
         return Ready(number, tool, arguments, context)
 
     async def _run(self, call: Ready) -> None:
@@ -144,6 +154,8 @@ class Calls:
                 result = await self._result(call)
                 async with turn():
                     outcome = self._record_result(call.number, result)
+        except Suspended:
+            return
         except Exception as error:
             async with turn():
                 outcome = self._record(call.number, self._failure(error, call.tool.name))
@@ -175,6 +187,10 @@ class Calls:
 
     def _failure(self, error: Exception, name: str) -> Outcome:
         return Outcome("failed", error_text(error, name, self._chat.instance).encode())
+
+    def _suspends(self, program: Program, number: int) -> bool:
+        tool = self._tools.get(program.calls[number].function)
+        return tool is not None and tool.suspends
 
     def _id(self, number: int) -> str:
         return f"{self._context.call_id}.{number}"

@@ -45,9 +45,7 @@ class CodeMode(Feature[Any]):
     def in_place_of(self, tools: dict[str, Tool]) -> dict[str, Tool]:
         if NAME in tools:
             raise SetupError(f"{type(self.agent).__name__} has two tools with the name {NAME}.")
-        direct = {
-            name: each for name, each in tools.items() if name in self.direct or each.suspends
-        }
+        direct = {name: each for name, each in tools.items() if name in self.direct}
         functions = Functions(each for name, each in tools.items() if name not in direct)
         limits = Limits(self.seconds, int(self.memory_bytes), int(self.max_calls))
 

@@ -373,20 +373,6 @@ async def test_no_tool_runs_twice_after_a_kill_at_any_commit(roost):
     assert commits > 10 and 0 < interrupted < commits / 2
 
 
-async def test_a_sub_agent_stays_a_tool_of_the_model():
-    class Helper(ChatAgent): ...
-
-    class Lead(ChatAgent):
-        features = (CodeMode(),)
-        tools = (Helper.as_tool(),)
-
-    async with Sandbox(App([Lead, Helper])) as roost:
-        roost.model.will("Hello.")
-        await Lead.named("a").ask("Hi.")
-
-    assert roost.model.requests[0].tools == ["run_code", "ask_helper"]
-
-
 def test_it_needs_a_chat():
     class Plain(Agent):
         features = (CodeMode(),)

@@ -104,7 +104,7 @@ class SubAgents(Feature[ChatHooks[Any]]):
         if terms and terms.levels_left is not None:
             levels = min(levels, terms.levels_left)
         round = next((run.round + 1 for run in runs if run.reported_in == request.reply_id), 0)
-        self._check_limits(runs, levels, round)
+        self._check_limits(runs, levels, round, request.reply_id)
         self._children.create(cls, child)
         run = Run(
             *(id, definition_of(cls).kind, child, cls.__name__, prompt[:_PREVIEW_LENGTH]),
@@ -242,13 +242,15 @@ class SubAgents(Feature[ChatHooks[Any]]):
     def _unfinished(self) -> list[Run]:
         return [run for run in self.runs.all() if not run.has_ended]
 
-    def _check_limits(self, runs: list[Run], levels: int, round: int) -> None:
+    def _check_limits(self, runs: list[Run], levels: int, round: int, reply_id: str) -> None:
         if levels < 1:
             raise LimitExceeded("Sub-agents may go no deeper than this. Do the work yourself.")
         if sum(not run.has_ended for run in runs) >= self.max_running:
             raise LimitExceeded(
                 f"{self.max_running} sub-agents are at work already. Ask again once they are done."
             )
+        if sum(run.reply_id == reply_id for run in runs) >= _MOST_KEPT:
+            raise LimitExceeded(f"One reply may ask {_MOST_KEPT} sub-agents.")
         if round >= _MOST_ROUNDS:
             raise LimitExceeded("No more sub-agents may start until the user has written again.")
 

@@ -7,7 +7,7 @@ from actors.client import Chat
 from actors.testing import Call
 from tests.features.chat.looking import texts
 from tests.features.chat.shop.app import EFFECTS
-from tests.features.chat.sub_agents.team import ADA, WEEK, ask, play
+from tests.features.chat.sub_agents.team import ADA, WEEK, play
 
 
 class Coder(ChatAgent):
@@ -35,7 +35,8 @@ def app():
 
 async def test_a_program_in_a_threads_sub_agent_asks_twice_and_goes_with_the_thread(roost):
     program = Call("run_code", {"code": "await buy(amount=1) + await buy(amount=2)"})
-    play(roost, {"Go.": [ask("a", "ask_coder")], "a": [program, "Both are bought."]})
+    asking = Call("run_code", {"code": "await ask_coder('a')"})
+    play(roost, {"Go.": [asking], "a": [program, "Both are bought."]})
     home = await roost.connect(Home, "ada", user=ADA)
     id = await home.call("create_thread")
     async with Chat(await roost.connect(Assistant, id, owner=Home.named("ada"), user=ADA)) as chat:
