@@ -3,18 +3,20 @@
 import asyncio
 from typing import Any
 
+import msgspec
+
 from actors.agent.definition.decorators import callable_as, on_event, rpc
 from actors.agent.feature import Feature, instance_of
 from actors.agent.instance import Instance
 from actors.agent.jobs.api import FEATURE_PREFIX
 from actors.agent.jobs.timing import Retry
-from actors.errors import SetupError
+from actors.errors import OutcomeUnknown, SetupError, Unavailable
 from actors.features.chat.feature import Chat
 from actors.features.chat.notes import Note, note_source
 from actors.features.chat.settings import ChatSettings
 from actors.features.direct_requests import run_in
 from actors.features.memory import store
-from actors.features.memory.store import Change, Entry, MemoryEntry
+from actors.features.memory.store import Change, Entry, MemoryEntry, Stored
 from actors.features.tools import instruction_source, tool
 from actors.protocol.agent_ids import lineage
 from actors.storage.tiers.reader import TieredReader
@@ -26,6 +28,8 @@ _INSTRUCTIONS = (
 )
 _HEADING = "[Your memories of the user, with their ids. The user did not write this just now.]"
 _CHANGE_SECONDS = 20
+_TOOL_SECONDS = 3
+_UNTIL_DONE = Retry(attempts=100)
 _MOVE_JOB = f"{FEATURE_PREFIX}memory-move"
 
 
@@ -77,13 +81,14 @@ class Memory(Feature[Any]):
     @tool(idempotent=True)
     async def remember(self, text: str) -> str:
         """Save one short fact about the user for later conversations."""
-        return f"Saved, with the id {await self.add_memory(text)}."
+        id = await self._apply_soon(self._adding(text, None))
+        return "Saved." if id is None else f"Saved, with the id {id}."
 
     @tool(idempotent=True)
     async def forget(self, id: int) -> str:
         """Delete the memory with this id."""
         is_known = any(entry.id == id for entry in await self._entries())
-        await self.delete_memory(id)
+        await self._apply_soon(Change(self._field, drop=id))
         return "Forgotten." if is_known else f"There is no memory with the id {id}."
 
     @instruction_source
@@ -118,7 +123,7 @@ class Memory(Feature[Any]):
     @on_event("start")
     def _started(self) -> None:
         if self._keeper != self._instance.id and self._instance.records(store.PART).fields():
-            self.agent.schedule(self._move, after=0, id=_MOVE_JOB, retry=Retry(attempts=100))
+            self.agent.schedule(self._move, after=0, id=_MOVE_JOB, retry=_UNTIL_DONE)
 
     @callable_as("_move_memories")  # This name is stored with jobs, so it must not change.
     async def _move(self) -> None:
@@ -146,19 +151,37 @@ class Memory(Feature[Any]):
         [data] = await asyncio.to_thread(reader.read, self._keeper, store.PART, [field])
         return store.decode(data).entries
 
+    def _adding(self, text: str, replaced: int | None) -> Change:
+        return Change(self._field, [store.checked(text)], replaced, most_bytes=self.max_bytes)
+
     async def _add(self, text: str, replaced: int | None) -> int:
-        change = Change(self._field, [store.checked(text)], replaced, most_bytes=self.max_bytes)
-        id = await self._apply(change)
+        id = await self._apply(self._adding(text, replaced))
         assert id is not None
         return id
 
-    async def _apply(self, change: Change) -> int | None:
+    async def _apply_soon(self, change: Change) -> int | None:
+        """The keeper may be waiting for this very reply. Then a job makes the change after it."""
+        try:
+            return await self._apply(change, _TOOL_SECONDS)
+        except (OutcomeUnknown, Unavailable):
+            # On a copy, so that the model still hears if the memory is full.
+            store.make(change, Stored(entries=await self._entries()), self.agent.now())
+            self.agent.schedule(
+                self._apply_later, msgspec.json.encode(change), after=0, retry=_UNTIL_DONE
+            )
+            return None
+
+    @callable_as("_change_memories")  # This name is stored with jobs, so it must not change.
+    async def _apply_later(self, change: bytes) -> None:
+        await self._apply(msgspec.json.decode(change, type=Change))
+
+    async def _apply(self, change: Change, seconds: float = _CHANGE_SECONDS) -> int | None:
         instance, keeper = self._instance, self._keeper
         if keeper == instance.id:
             return store.apply(instance, change)
         async with self.agent.released():
             id: int | None = await run_in(
-                instance, keeper, store.apply_for_child, change, seconds=_CHANGE_SECONDS
+                instance, keeper, store.apply_for_child, change, seconds=seconds
             )
         return id
 

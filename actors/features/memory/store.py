@@ -66,9 +66,16 @@ def checked(text: str) -> str:
 
 
 def apply(keeper: Instance, change: Change) -> int | None:
-    """Give the id of the last text added. A text that is there already keeps its id."""
     records = keeper.records(PART)
     stored = decode(records.get(change.field))
+    id = make(change, stored, datetime.fromtimestamp(keeper.host.clock.now(), UTC))
+    if stored.last_id:
+        records.put(change.field, msgspec.json.encode(stored))
+    return id
+
+
+def make(change: Change, stored: Stored, now: datetime) -> int | None:
+    """Give the id of the last text added. A text that is there already keeps its id."""
     before, id = _size(stored.entries), None
     others = [each for each in stored.entries if each.id != change.drop]
     if change.add and change.drop is not None and len(others) == len(stored.entries):
@@ -78,16 +85,12 @@ def apply(keeper: Instance, change: Change) -> int | None:
         id = next((e.id for e in stored.entries if e.text.casefold() == text.casefold()), None)
         if id is None:
             stored.last_id = id = stored.last_id + 1
-            stored.entries.append(
-                Entry(id, text, datetime.fromtimestamp(keeper.host.clock.now(), UTC))
-            )
+            stored.entries.append(Entry(id, text, now))
     if change.most_bytes and _size(stored.entries) > max(change.most_bytes, before):
         raise UserError(
             f"The memory is full, at {change.most_bytes:,} bytes. Remove what matters least first.",
             status=409,
         )
-    if stored.last_id:
-        records.put(change.field, msgspec.json.encode(stored))
     return id
 
 

@@ -179,6 +179,20 @@ async def test_a_reply_does_not_wait_for_a_busy_owner(roost):
     assert "Is vegan." in roost.model.requests[-1].messages[0]["content"]
 
 
+async def test_the_model_changes_memories_while_the_owner_awaits_its_reply(roost, monkeypatch):
+    monkeypatch.setattr("actors.features.memory.feature._TOOL_SECONDS", 0.05, raising=False)
+    ids = [await ada.add_memory(text) for text in ("Has a cat.", "a" * 450, "b" * 450)]
+    roost.model.will(Call("remember", {"text": "c" * 450}))
+    roost.model.will(Call("remember", {"text": "Is vegan."})).will(Call("forget", {"id": ids[0]}))
+
+    assert await ada.ask_while_holding_the_turn((await new_thread()).name) == "Noted."
+    await roost.settle(10)
+
+    full, saved, forgotten = (each.last["content"] for each in roost.model.requests[1:])
+    assert "memory is full" in full and (saved, forgotten) == ("Saved.", "Forgotten.")
+    assert await remembered(ada) == ["a" * 450, "b" * 450, "Is vegan."]
+
+
 async def test_an_adopted_chat_brings_its_memories(roost):
     await Assistant.named("ada").add_memory("Is vegan.")
     await ada.add_memory("Has a cat.")
