@@ -62,6 +62,14 @@ class Feature(Generic[A]):
         """Like the agent's `kv`, and committed with the same turns, but this feature's alone."""
         return KV(instance_of(self.agent), f"feature-{kind_of(self)}")
 
+    def _is_newly_replaced(self) -> bool:
+        """True once after each restore or import of the agent."""
+        replaced = instance_of(self.agent).replaced
+        if replaced is None or self.kv.get("replaced") == replaced:
+            return False
+        self.kv["replaced"] = replaced
+        return True
+
     def after_commit(self, callback: Callable[[], object]) -> None:
         """Call back once this turn is on disk. If it rolls back, nothing is called."""
         if inspect.iscoroutinefunction(callback):
@@ -90,10 +98,6 @@ class Feature(Generic[A]):
 
     def child_classes(self, cls: type[A]) -> Sequence[type]:
         """The classes of the children that it creates, which the app then need not list."""
-        return ()
-
-    def for_owner(self) -> "Sequence[Feature[Any]]":
-        """Features that `Threads[cls]` gets along with this one, unless it has their kind."""
         return ()
 
 

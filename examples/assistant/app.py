@@ -35,7 +35,7 @@ class Assistant(ChatAgent):
 
 class Home(Threads[Assistant]):
     access = Owner()
-    features = (Memory(),)
+    features = (Memory(), Knowledge())
 
 
 app = App(

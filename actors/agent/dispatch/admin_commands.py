@@ -122,9 +122,11 @@ async def _replace(instance: Instance, new: messages.Replace) -> None:
     changes.moves = moves
     changes.update(HEAD, new.head | {REPLACED: replaced.encode()})
     changes.update(HEAD, {LIFE: new.life.encode(), SENT: b"%d" % max(instance.sent, new.sent)})
-    instance.due_times.set(due_times.JOBS, new.jobs_due, changes)
+    now = at_once(instance.host.clock.now())
+    # A child starts right away, because its owner may keep track of what it holds.
+    instance.due_times.set(due_times.JOBS, now if instance.owner else new.jobs_due, changes)
     if SENDS_PART in new.staged:
-        instance.due_times.set(due_times.SENDS, at_once(instance.host.clock.now()), changes)
+        instance.due_times.set(due_times.SENDS, now, changes)
     changes.expiries = dict.fromkeys((HEAD, INBOX_PART, *moves.values()), KEEP)
     changes.listed = True
     instance.buffer.add(changes)

@@ -169,7 +169,8 @@ class JobRunner:
             except crash_guard.CrashLoop as error:
                 self._give_up(turn, replace(job, failures=job.failures + 1), str(error))
                 return None
-        if job and not instance.started:
+        is_replaced_child = instance.replaced and instance.owner and instance.life
+        if (job or is_replaced_child) and not instance.started:
             await lifecycle.start(instance, turn)
             job = self._due_job()
         if job:

@@ -63,15 +63,20 @@ async def with_files(chat: Instance, messages: Sequence[UIMessage]) -> list[UIMe
 def referred_to(chat: Instance, url: str) -> tuple[str, str] | None:
     """The agent and the path. The app may be under any host or path, so those are ignored."""
     for agent in () if url.startswith("data:") else lineage(chat.id):
-        segments = path_of(agent).split("/")
-        for name in (segments[3], "@me", "%40me"):
-            start = "/".join([*segments[:3], name, *segments[4:], ROUTE, ""])
-            if start in url:
+        for path in paths_of(agent):
+            if (start := f"{path}/{ROUTE}/") in url:
                 try:
                     return agent, checked_path(unquote(url.partition(start)[2].partition("?")[0]))
                 except InvalidInput:
                     return None
     return None
+
+
+def paths_of(agent: str) -> list[str]:
+    """The ways in which a URL may name the agent."""
+    segments = path_of(agent).split("/")
+    names = (segments[3], "@me", "%40me")
+    return ["/".join([*segments[:3], name, *segments[4:]]) for name in names]
 
 
 async def _for_model(chat: Instance, agent: str, path: str, room: int) -> tuple[Part, int]:

@@ -39,6 +39,8 @@ class ChatChanges:
     removed: list[str] = field(default_factory=list)
     stored: list[UIMessage] = field(default_factory=list)
     ended: list[UIMessage] = field(default_factory=list)
+    is_replaced: bool = False
+    """A restore or an import has put another history in place, with unknown differences."""
 
 
 @runtime_checkable
@@ -89,6 +91,10 @@ class ChatEvents:
     def reply_ended(self, message: UIMessage) -> None:
         if self.is_wanted:
             self._open_batch().ended.append(message)
+
+    def replaced(self) -> None:
+        if self._watchers:
+            self._open_batch().is_replaced = True
 
     def skip_hooks(self, skips: Callable[[str], bool]) -> None:
         """Call none of the app's hooks for what this turn has done to messages with such ids."""
@@ -144,7 +150,7 @@ class _Writes:
 
     def read(self, unfinished: str | None, batch: "_Batch") -> ChatChanges:
         stored = [decode(data) for id, data in self.stored.items() if id != unfinished]
-        return ChatChanges(self.removed, stored, batch.ended)
+        return ChatChanges(self.removed, stored, batch.ended, batch.is_replaced)
 
 
 class _Batch(Participant):
@@ -156,6 +162,7 @@ class _Batch(Participant):
         self.all_versions = _Writes()
         self.new_hidden: set[str] = set()
         self.ended: list[UIMessage] = []
+        self.is_replaced = False
         self.skips: Callable[[str], bool] = lambda id: False
 
     async def stage(self, turn: Turn) -> None:

@@ -49,6 +49,8 @@ class Chat(ClientHandlers, Feature[ChatHooks[Any]]):
     @on_event("start")
     def started(self) -> None:
         self.conversation.recover()
+        if self.conversation.instance.owner and self._is_newly_replaced():
+            self.conversation.events.replaced()
 
     # The names in `callable_as` are stored with jobs and sends, so they must not change.
 

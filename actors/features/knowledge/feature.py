@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from pydantic import Field
 
 from actors.agent.connection import Connection
 from actors.agent.definition.decorators import callable_as, on_event, rpc
-from actors.agent.feature import Feature, instance_of
+from actors.agent.feature import instance_of
 from actors.agent.jobs.api import FEATURE_PREFIX
 from actors.agent.jobs.timing import Retry
 from actors.errors import Forbidden, SetupError
@@ -58,9 +58,6 @@ class Knowledge(FileFeature):
 
     def client_files(self) -> ClientFiles:
         return ClientFiles(readable=self.prefix or "", writable=self.prefix or "")
-
-    def for_owner(self) -> Sequence[Feature[Any]]:
-        return [replace(self)]
 
     def prefix_read(self, features: Sequence[object]) -> str | None:
         rules = client_files_in(features)
@@ -236,6 +233,8 @@ class Knowledge(FileFeature):
         self.library.index.begin_change()
         if self.library.index.erase_some():
             self._start(self.erase)
+        elif self.library.has_work:  # Vectors may have been waiting for room.
+            self._start(self.embed)
         self._note_if_done()
 
     def _start(self, *jobs: Callable[[], object]) -> None:

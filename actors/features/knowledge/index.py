@@ -36,7 +36,10 @@ _LIVE = f"/ {_SPAN} IN (SELECT id FROM roost_documents)"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _MATCHES = "FROM roost_document_terms WHERE roost_document_terms MATCH ?"
 _DISTANCE = "vec_distance_cosine(vec_int8(vector), vec_int8(?1))"
-_COMPARABLE = "FROM roost_document_vectors WHERE length(vector) = length(?1)"
+_COMPARABLE = f"""
+FROM roost_document_vectors v WHERE length(vector) = length(?1)
+AND v.id % {_SPAN} <= (SELECT embedded FROM roost_documents d WHERE d.id = v.id / {_SPAN})"""
+"""A document's vectors past `embedded` are those of an earlier model."""
 _PASSAGES = f"""
 SELECT t.*, path, media_type FROM roost_document_texts t
 CROSS JOIN roost_documents d ON d.id = t.id / {_SPAN}"""
@@ -139,7 +142,8 @@ class Index:
         row.embedded += len(vectors)
 
     def forget_vectors(self) -> None:
-        self._sql("DELETE FROM roost_document_vectors; UPDATE roost_documents SET embedded = 0")
+        """They stay until new ones replace them. Deleting all could be too much for one turn."""
+        self._sql("UPDATE roost_documents SET embedded = 0")
 
     @property
     def has_vectors(self) -> bool:

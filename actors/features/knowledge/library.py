@@ -19,8 +19,8 @@ from actors.features.knowledge import reader
 from actors.features.knowledge.document import Document
 from actors.features.knowledge.formats.blocks import End, Note, Text
 from actors.features.knowledge.index import Index, Row, packed
+from actors.features.threads.database import share_used
 from actors.protocol.agent_ids import root_name
-from actors.storage.format import PAGE_SIZE
 
 FRAME = "roost_documents"
 UNREAD = "status IN ('waiting', 'reading')"
@@ -29,9 +29,11 @@ _UNEMBEDDED = "status IN ('embedding', 'ready') AND embedded < passages"
 _NOT_TEXT = ("image/", "audio/", "video/")
 _EMBEDDED_AT_ONCE = 16
 _HALVINGS = 3
-_MOST_OF_DATABASE = 0.8
+_ROOM_FOR_TEXT, _ROOM_FOR_VECTORS = 0.8, 0.85
+"""Shares of the database. The index of threads begins to give way only above both."""
 _FULL = "There is no room to index this file. Delete some files, and add it again."
 _WORDS_ONLY = "The embedding model does not answer, so for now it is searched by words alone. "
+_NO_VECTORS = "There is no room for vectors, so it is searched by words alone. Delete some files. "
 
 
 class Library:
@@ -105,7 +107,7 @@ class Library:
             if (row := self.index.first("id = ?", id)) is None:
                 return False
             self.index.begin_change()
-            if self._is_full():
+            if share_used(self._agent) > _ROOM_FOR_TEXT:
                 batch = [End(_FULL)]
             if texts := [each for each in batch if isinstance(each, Text)]:
                 self.index.append(row, texts)
@@ -122,17 +124,14 @@ class Library:
         await self._instance.buffer.stored()
         return row.status == "reading"
 
-    def _is_full(self) -> bool:
-        """In a full database nothing could be deleted either, since that too needs a few pages."""
-        [pages], [free] = map(self._agent.sql, ("PRAGMA page_count", "PRAGMA freelist_count"))
-        used: int = (pages["page_count"] - free["freelist_count"]) * PAGE_SIZE
-        return used > _MOST_OF_DATABASE * self._instance.limits.sql_bytes
-
     # Embedding
 
     async def embed_some(self) -> bool:
         """Embed a few passages of the document with the fewest left. Say if there was one."""
         if (row := self.index.first(f"{_UNEMBEDDED} ORDER BY passages - embedded")) is None:
+            return False
+        if share_used(self._agent) > _ROOM_FOR_VECTORS:
+            self._settle_for_words(_NO_VECTORS)
             return False
         texts = [
             each.text for each in self.index.passages(row, row.embedded + 1, _EMBEDDED_AT_ONCE)
@@ -141,9 +140,7 @@ class Library:
             async with self._agent.released():
                 vectors = await self.vectors_of(texts)
         except RoostError:
-            for each in self.index.rows("status = 'embedding'"):
-                each.status, each.problem = "ready", _WORDS_ONLY + each.problem
-                self._save(each)
+            self._settle_for_words(_WORDS_ONLY)
             await self._agent.commit()
             raise  # The job is tried again.
         if (now := self.index.first("id = ?", row.id)) and now.embedded == row.embedded:
@@ -152,9 +149,14 @@ class Library:
             now.embedded = now.embedded if vectors else now.passages
             now.status = "embedding" if now.embedded < now.passages else "ready"
             now.progress = now.embedded / now.passages
-            now.problem = now.problem.removeprefix(_WORDS_ONLY)
+            now.problem = now.problem.removeprefix(_WORDS_ONLY).removeprefix(_NO_VECTORS)
             self._save(now)
         return True
+
+    def _settle_for_words(self, reason: str) -> None:
+        for each in self.index.rows("status = 'embedding'"):
+            each.status, each.problem = "ready", reason + each.problem
+            self._save(each)
 
     async def vectors_of(self, texts: list[str], halvings: int = _HALVINGS) -> list[bytes]:
         """There are none if the app has no embedding model."""

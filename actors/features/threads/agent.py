@@ -7,10 +7,9 @@ from pydantic import AwareDatetime, Field
 from typing_extensions import TypeVar
 
 from actors.agent.children.api import Children
-from actors.agent.definition.agent_definition import kind_of
 from actors.agent.definition.decorators import rpc
 from actors.agent.definition.hooks import S
-from actors.agent.feature import Feature, features_of, instance_of
+from actors.agent.feature import Feature, instance_of
 from actors.features.chat.agent import ChatAgent
 from actors.features.threads import titles
 from actors.features.threads.catalog import (
@@ -42,7 +41,6 @@ class Threads(ThreadsBase[S], Generic[C, S]):
             for argument in get_args(base):
                 if isinstance(argument, type) and issubclass(argument, ChatAgent):
                     cls._thread_class = argument
-                    _add_owner_features(cls, argument)
 
     @rpc
     def create_thread(self, title: str = "") -> str:
@@ -102,10 +100,3 @@ class Threads(ThreadsBase[S], Generic[C, S]):
             model=model if isinstance(model, str) else "default",
             max_tokens=_TITLE_TOKENS,
         )
-
-
-def _add_owner_features(cls: type[Threads[Any, Any]], thread_class: type) -> None:
-    present = set(map(kind_of, features_of(cls)))
-    wanted = (each for feature in features_of(thread_class) for each in feature.for_owner())
-    if missing := [each for each in wanted if kind_of(each) not in present]:
-        cls.features = [*vars(cls).get("features", ()), *missing]

@@ -19,11 +19,17 @@ from actors.features.agent import Agent
 from actors.features.chat.agent import ChatAgent
 from actors.features.chat.events import ChatChanges
 from actors.features.threads import search_index, thread_list, titles, words
-from actors.features.threads.reports import REPORT_METHOD, MessageText, report
+from actors.features.threads.database import share_used
+from actors.features.threads.reports import (
+    REPLACED_METHOD,
+    REPORT_METHOD,
+    MessageText,
+    report,
+    tell_owner,
+)
 from actors.features.threads.search_index import TITLE, SearchIndex
 from actors.features.threads.thread_list import Thread, ThreadList, ThreadMatch, ThreadRow
 from actors.observability.logger import logger
-from actors.storage.format import PAGE_SIZE
 
 PAGE_OF_THREADS = 50
 
@@ -72,6 +78,8 @@ class ThreadCatalog(Feature[ThreadsBase[Any]]):
         if child.definition.cls is thread_class_of(owner):
             replied = any(each["metadata"]["status"] == "completed" for each in changes.ended)
             report(child, turn, changes.removed, changes.stored, has_replied=replied)
+            if changes.is_replaced:
+                tell_owner(child, turn, REPLACED_METHOD)
 
     @on_event("start")
     def create_tables(self) -> None:
@@ -93,6 +101,9 @@ class ThreadCatalog(Feature[ThreadsBase[Any]]):
             )
             for hit in (self._index.search(wanted, limit) if wanted else ())
         ]
+
+    def digests(self, id: str) -> dict[str, int]:
+        return self._index.digests(row.number) if (row := self.threads.find(id)) else {}
 
     # Changing
 
@@ -202,11 +213,7 @@ class ThreadCatalog(Feature[ThreadsBase[Any]]):
             self.agent.schedule(self.erase, after=0, id=_ERASE_JOB, retry=_UNTIL_DONE)
 
     def _make_room(self) -> None:
-        """In a full database nothing could be deleted either, since that too needs a few pages."""
-        sql, limit = self.agent.sql, instance_of(self.agent).limits.sql_bytes
         for _ in range(_EVICTIONS_PER_TURN):
-            free = sql("PRAGMA freelist_count")[0]["freelist_count"]
-            used = (sql("PRAGMA page_count")[0]["page_count"] - free) * PAGE_SIZE
-            if used <= _MOST_OF_DATABASE * limit:
+            if share_used(self.agent) <= _MOST_OF_DATABASE:
                 return
             self._index.erase_oldest()

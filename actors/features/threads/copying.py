@@ -16,6 +16,7 @@ from actors.agent.messaging.references import existing_agent
 from actors.agent.turns import due_times
 from actors.agent.turns.turn import Turn
 from actors.errors import NotFound, UserError
+from actors.features.chat.attachments import paths_of
 from actors.features.chat.conversation import HIDDEN_PART, MESSAGES_PART, Conversation
 from actors.features.chat.feature import Chat
 from actors.features.chat.store.history import History, decode
@@ -24,7 +25,7 @@ from actors.features.direct_requests import LONGEST_SECONDS, run_in
 from actors.features.files.api import Files
 from actors.features.files.contents import Contents
 from actors.features.files.records import TOTALS_PART
-from actors.features.threads.reports import report
+from actors.features.threads.reports import digest, indexed_text, report
 from actors.features.workflows.started_runs import StartedRuns
 from actors.protocol.agent_ids import path_of
 from actors.protocol.error_mapping import from_failure
@@ -97,12 +98,16 @@ async def move_into(chat: Instance, turn: Turn, data: bytes, _: ResponseStream) 
     return b""
 
 
-async def report_all(chat: Instance, turn: Turn, data: bytes, _: ResponseStream) -> bytes:
-    """Have the owner index every message of this thread."""
+async def report_differences(chat: Instance, turn: Turn, data: bytes, _: ResponseStream) -> bytes:
+    """Report what differs from the owner's index, which gives a digest for each message it has."""
+    [indexed] = msgpack.decode(data)
     history, start = _conversation(chat).history, 0
+    shown = {each["id"]: digest(indexed_text(each)) for each in history.newest_first()}
+    report(chat, turn, removed=[id for id in indexed if indexed[id] != shown.get(id)])
     while page := _page(history, start, len(history)):
         start += len(page)
-        report(chat, turn, stored=map(decode, page), has_replied=start == len(history))
+        new = (m for m in map(decode, page) if shown[m["id"]] != indexed.get(m["id"], digest("")))
+        report(chat, turn, stored=new, has_replied=True)
         await turn.commit()
     return b""
 
@@ -124,7 +129,9 @@ def _page(history: History, start: int, end: int) -> list[bytes]:
 
 def _relinked(message: bytes, source: str, target: str) -> bytes:
     """A message's links to the files of its chat must lead to the copies."""
-    return message.replace(f"{path_of(source)}/_".encode(), f"{path_of(target)}/_".encode())
+    for path in paths_of(source):
+        message = message.replace(f"{path}/_".encode(), f"{path_of(target)}/_".encode())
+    return message
 
 
 def _why_it_must_stay(chat: Instance, turn: Turn) -> str | None:

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from actors.features.threads import words
+from actors.features.threads.reports import digest
 
 Query = Callable[..., list[dict[str, Any]]]
 
@@ -86,6 +87,14 @@ class SearchIndex:
             oldest = "SELECT id FROM roost_passages WHERE message != ? ORDER BY id LIMIT ?"
             self._remove_where(f"id IN ({oldest})", TITLE, _ERASE_PASSAGES)
         self.erase_some()
+
+    def digests(self, thread: int) -> dict[str, int]:
+        """Of the text that the index has for each of the thread's messages."""
+        found: dict[str, int] = {}
+        query = f"{_WITH_TEXT} WHERE thread = ? AND message != ? ORDER BY message, id"
+        for row in self._sql(query, thread, TITLE):
+            found[row["message"]] = digest(row["text"], found.get(row["message"], 0))
+        return found
 
     def start_of(self, thread: int, message: str) -> str:
         """The message's first passage."""

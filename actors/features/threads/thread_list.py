@@ -76,6 +76,9 @@ class ThreadList:
     def ids(self) -> set[str]:
         return {row["id"] for row in self._sql("SELECT id FROM roost_threads")}
 
+    def id_after(self, id: str) -> str | None:
+        return next((row.id for row in self._select("id > ? ORDER BY id LIMIT 1", id)), None)
+
     def numbered(self, number: int) -> ThreadRow:
         return self._select("number = ?", number)[0]
 

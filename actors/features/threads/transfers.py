@@ -13,10 +13,11 @@ from actors.agent.definition.decorators import callable_as, on_event
 from actors.agent.feature import Feature, instance_of
 from actors.agent.jobs.timing import Retry
 from actors.agent.messaging.references import id_of
-from actors.errors import NotFound, TooMany, UserError
+from actors.errors import NotFound, RoostError, TooMany, UserError
 from actors.features.direct_requests import LONGEST_SECONDS, run_in
 from actors.features.threads import copying
 from actors.features.threads.catalog import ThreadCatalog, ThreadsBase, thread_class_of
+from actors.features.threads.reports import REPLACED_METHOD
 from actors.security.hashing import full_hash
 from actors.storage.head import LIFE
 
@@ -37,17 +38,15 @@ class ThreadTransfers(Feature[ThreadsBase[Any]]):
     @on_event("start")
     def match_children(self) -> None:
         """A restore or an import replaces the list, but leaves the owner the children it has."""
-        replaced = self._instance.replaced
-        if replaced is None or self.kv.get("replaced") == replaced:
+        if not self._is_newly_replaced():
             return
-        self.kv["replaced"] = replaced
         listed = self._catalog.threads.ids()
         children = {child.name for child in self._children.list(self._class)}
         for id in listed - children:
             self._catalog.remove(id)
         for id in sorted(children - listed):
             self._catalog.add(id)
-            self.agent.schedule(self.index_thread, id, after=0, retry=_PATIENTLY)
+        self._index_soon_after("")
 
     async def fork(self, id: str, message_id: str) -> str:
         agent, instance = self.agent, self._instance
@@ -118,9 +117,27 @@ class ThreadTransfers(Feature[ThreadsBase[Any]]):
 
     @callable_as("_index_thread")
     async def index_thread(self, id: str) -> None:
+        thread, indexed = self._child_id(id), self._catalog.digests(id)
         async with self.agent.released():
             with suppress(NotFound):  # It has been deleted, or has never run.
-                await run_in(self._instance, self._child_id(id), copying.report_all)
+                await run_in(self._instance, thread, copying.report_differences, indexed)
+
+    @callable_as(REPLACED_METHOD)
+    def index_later(self, id: str) -> None:
+        self.agent.schedule(self.index_thread, id, after=0, retry=_PATIENTLY)
+
+    @callable_as("_index_threads")
+    async def index_from(self, id: str) -> None:
+        """One thread at a time, since each has to wake."""
+        try:
+            await self.index_thread(id)
+        except RoostError:
+            self.index_later(id)
+        self._index_soon_after(id)
+
+    def _index_soon_after(self, id: str) -> None:
+        if following := self._catalog.threads.id_after(id):
+            self.agent.schedule(self.index_from, following, after=0, retry=_PATIENTLY)
 
     def _child_id(self, id: str) -> str:
         return definition_of(self._class).agent_id(id, self._instance.id)

@@ -17,6 +17,7 @@ from actors import (
 )
 from actors.client import Chat
 from actors.errors import CallFailed
+from actors.settings import Limits, Settings
 from actors.testing import Call, Sandbox
 from tests.features.knowledge import samples
 from tests.support.waiting import eventually
@@ -44,6 +45,11 @@ class Assistant(Probe, ChatAgent):
 
 
 class Home(Probe, Threads[Assistant]):
+    access = Owner()
+    features = (Knowledge(),)
+
+
+class Closed(Probe, Threads[Assistant]):
     access = Owner()
 
 
@@ -76,7 +82,7 @@ def app_of(*classes):
 
 @pytest.fixture
 async def roost():
-    app = app_of(Home, Assistant, Plain, Strict, Small, Private)
+    app = app_of(Home, Closed, Assistant, Plain, Strict, Small, Private)
     async with Sandbox(app, production=True) as sandbox:
         sandbox.model.otherwise = lambda request: "Noted."
         yield sandbox
@@ -181,6 +187,17 @@ async def test_no_route_leads_to_another_users_file(roost, home):
     for method in ("_find_passages", "_list_passages", "_wait_for_documents"):
         with pytest.raises(CallFailed, match=r"not callable|no method|does not exist"):
             await home.call(method, "walnut", None)
+
+
+async def test_an_owner_without_the_feature_keeps_its_files_to_itself(roost):
+    await (closed := Closed.named("ada")).keep("notes.txt", b"A walnut.")
+    thread = Assistant.named(await closed.create_thread(), owner=closed)
+    http, url = roost.http_as(ADA), "/agents/closed/ada/_files/notes.txt"
+
+    assert (await http.get(url)).is_client_error
+    assert (await http.put(url, content=b"Mine")).is_client_error
+    await roost.settle()
+    assert await thread.find("walnut") == []
 
 
 async def test_a_picture_reaches_the_model_until_it_is_deleted(roost):
@@ -345,3 +362,65 @@ async def test_an_attachment_goes_with_the_last_of_its_messages(roost, home):
         assert [file.path for file in await agent.files.list()] == ["c.txt"]
         assert "ZX81" not in str(await agent.call("find", "gate"))
     assert len(await home.files.list()) == 1
+
+
+async def test_a_fork_has_an_attachment_whose_url_says_me(roost, home):
+    thread = await new_thread(roost)
+    document = await add(thread, "hen.png", samples.picture())
+    _, reply = await say(thread, "Here.", document["url"].replace("/ada/", "/@me/"))
+    [listed] = await home.call("list_threads")
+    id = await home.call("fork_thread", listed["id"], reply["id"])
+
+    await Assistant.named(id, owner=Home.named("ada")).ask("What is it?")
+    assert "data:image/png;base64" in json.dumps(roost.model.requests[-1].messages)
+
+
+def library_app(model):
+    class Library(Probe, Agent):
+        access = Owner()
+        features = (Knowledge(model=model),)
+
+    return Library, app_of(Library)
+
+
+async def test_a_new_model_replaces_more_vectors_than_one_turn_may_write(monkeypatch):
+    from actors.errors import ModelFailed
+    from actors.features.ai.client import AI
+
+    near, far, is_down = [1, 0] * 2000, [0, 1] * 2000, True
+
+    async def embed(_, texts, model):
+        if texts == ["pecan"]:
+            return [near]
+        if model == "new" and is_down:
+            raise ModelFailed("Down.")
+        return [near if {"old": "number7 ", "new": "number9 "}[model] in t else far for t in texts]
+
+    monkeypatch.setattr(AI, "embed", embed)
+    cls, app = library_app("old")
+    async with Sandbox(app, Settings(limits=Limits(turn_bytes=600_000))) as roost:
+        await add(await roost.connect(cls, "ada", user=ADA), "a.txt", LONG)
+        assert "number7 " in (await cls.named("ada").find("pecan"))[0][2]
+
+        cls, app = library_app("new")
+        await roost.restart(app)
+        assert await cls.named("ada").find("pecan") == []
+        await roost.settle()
+        is_down = False
+        await roost.advance(10)
+        assert "number9 " in (await cls.named("ada").find("pecan"))[0][2]
+
+
+async def test_vectors_leave_room_in_the_database():
+    cls, app = library_app(None)
+    async with Sandbox(app, Settings(limits=Limits(sql_bytes=1024 * 1024))) as roost:
+        roost.model.embed = lambda text: [1] * 4000
+        agent = await roost.connect(cls, "ada", user=ADA)
+        assert "no room" in (await add(agent, "long.txt", LONG))["problem"]
+        assert "no room" in (await add(agent, "refused.txt", b"A hazel."))["problem"]
+        assert (await agent.call("find", "number199"))[0][2].startswith("Entry number199 ")
+
+        await agent.files.delete("long.txt")
+        await roost.settle(30)
+        assert (await add(agent, "short.txt", b"A walnut."))["problem"] == ""
+        assert await agent.call("rows", "vectors") == 1

@@ -118,6 +118,33 @@ async def test_a_restored_owner_lists_the_threads_that_it_has_now(roost):
     await eventually(lambda: found("narwhal"), [later])
 
 
+async def test_a_restored_owner_does_not_find_what_has_been_cleared_since(roost):
+    untouched, id = await new_thread("Farm", "Hen."), await new_thread("Zoo", "Walrus.")
+    then, before = await roost.cut(), (await ada.list_threads())[1]
+    await thread(id).clear_messages()
+    await thread(id).say("Narwhal.")
+    await eventually(lambda: found("narwhal"), [id])
+
+    (await roost.restore_agent("home/ada", then)).raise_for_status()
+
+    await eventually(lambda: found("narwhal"), [id])
+    assert (await found("walrus"), await found("hen")) == ([], [untouched])
+    assert (await ada.list_threads())[1] == before
+
+
+async def test_search_follows_a_restored_thread(roost):
+    id = await new_thread("Zoo", "Walrus.")
+    then = await roost.cut()
+    await thread(id).clear_messages()
+    await thread(id).say("Penguin.")
+    await eventually(lambda: found("penguin"), [id])
+
+    (await roost.restore_agent(id_of(thread(id)), then)).raise_for_status()
+
+    await eventually(lambda: found("walrus"), [id])
+    assert await found("penguin") == []
+
+
 async def test_a_child_goes_back_by_itself_and_can_be_copied(roost):
     id = await new_thread("Zoo", "Walrus.")
     then = await roost.cut()
