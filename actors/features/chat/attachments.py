@@ -13,6 +13,7 @@ from actors.agent.instance import Instance
 from actors.errors import InvalidInput
 from actors.features.ai.content import file_part, is_text_file
 from actors.features.chat.clients.wire import file_bytes
+from actors.features.chat.store.history import decode
 from actors.features.files.api import Files
 from actors.features.files.client_files import FileFeature, client_files_in
 from actors.features.files.contents import Contents
@@ -45,6 +46,13 @@ async def store_uploads(chat: Instance, message: UIMessage) -> None:
                 rules.require_room(totals := catalog.totals(), totals.replacing(old, len(data)))
                 await files.put(path, data, media_type=part["mediaType"])
             part["url"] = files.url(path)
+
+
+def drop_uploads(chat: Instance, waiting: Sequence[bytes]) -> None:
+    """These messages will never be stored."""
+    if reader := _reader(chat.definition.features):
+        for message in waiting:
+            reader.of(chat.agent).message_dropped(decode(message))
 
 
 async def with_files(chat: Instance, messages: Sequence[UIMessage]) -> list[UIMessage]:

@@ -20,6 +20,7 @@ from actors.agent.messaging.outbox import Outbox
 from actors.agent.turns.turn import Turn
 from actors.errors import InvalidInput, NotFound
 from actors.features.chat import crashes, overlap
+from actors.features.chat.attachments import drop_uploads
 from actors.features.chat.clients import wire
 from actors.features.chat.clients.stream import ReplyStream
 from actors.features.chat.clients.sync import ClientSync, Outcome
@@ -233,6 +234,7 @@ class Conversation:
             self.pending.remove(call_id)
         self.history.clear()
         self.versions.clear()
+        drop_uploads(self.instance, self.requests.new_prompts())
         self.requests.clear()
         self.context.forget()
         self._forget_steps()

@@ -82,6 +82,10 @@ class FileFeature(Feature[Any], ABC):
     def attachment_note(self, path: str) -> str:
         """What the model is told in place of a file that a message refers to."""
 
+    @abstractmethod
+    def message_dropped(self, message: dict[str, Any]) -> None:
+        """A user's message was cleared away while it waited, so no hook has heard of it."""
+
     def reads(self, path: str, features: Sequence[object]) -> bool:
         prefix = self.prefix_read(features)
         return prefix is not None and path.startswith(prefix)

@@ -17,6 +17,7 @@ from actors.agent.jobs.timing import Retry
 from actors.errors import Forbidden, SetupError
 from actors.features.files.api import Files
 from actors.features.files.client_files import ClientFiles, FileFeature, client_files_in
+from actors.features.files.directory import Directory
 from actors.features.files.file import File
 from actors.features.knowledge import model_tools, shelves
 from actors.features.knowledge.attached import Attached
@@ -165,14 +166,14 @@ class Knowledge(FileFeature):
         prefix = self.prefix_read(instance.definition.features)
         if not (library.exists or FILES_PART in instance.buffer.parts):
             return
-        if self.kv.get("prefix", False) != prefix:
+        if self.kv.get("prefix", False) != prefix or self.kv.get("totals") != self._totals:
             files = [] if prefix is None else await Files.of(self.agent).list(prefix)
-            known = {each.path for each in library.documents()}
-            for path in known.difference(file.path for file in files):
+            known = {each.path: each.size for each in library.documents()}
+            for path in known.keys() - {file.path for file in files}:
                 library.remove(path)
-            for file in (file for file in files if file.path not in known):
+            for file in (file for file in files if known.get(file.path) != file.size):
                 library.add(file)
-            self.kv["prefix"], self.kv["busy"] = prefix, True
+            self.kv.update(prefix=prefix, totals=self._totals, busy=True)
         if library.exists:
             if self.kv.get("model") != library.model_identity:
                 library.index.begin_change()
@@ -183,6 +184,7 @@ class Knowledge(FileFeature):
 
     @on_event("file_put")
     def file_put(self, file: File) -> None:
+        self.kv["totals"] = self._totals
         features = instance_of(self.agent).definition.features
         if self.reads(file.path, features):
             self.library.add(file)
@@ -192,6 +194,7 @@ class Knowledge(FileFeature):
 
     @on_event("file_deleted")
     def file_deleted(self, file: File) -> None:
+        self.kv["totals"] = self._totals
         if self.library.find(file.path):
             self.library.remove(file.path)
             self._start(self.erase)
@@ -205,6 +208,10 @@ class Knowledge(FileFeature):
     def messages_removed(self, ids: list[str]) -> None:
         if self._attached.forget(ids):
             self._start(self.drop_attachments)
+
+    def message_dropped(self, message: UIMessage) -> None:
+        self.message_stored(message)
+        self.messages_removed([message["id"]])
 
     # The names in `callable_as` are stored with jobs, so they must not change.
 
@@ -236,6 +243,12 @@ class Knowledge(FileFeature):
         elif self.library.has_work:  # Vectors may have been waiting for room.
             self._start(self.embed)
         self._note_if_done()
+
+    @property
+    def _totals(self) -> list[int]:
+        """They show whether the files changed while the class lacked the feature."""
+        totals = instance_of(self.agent).get(Directory).catalog.totals()
+        return [totals.files, totals.size]
 
     def _start(self, *jobs: Callable[[], object]) -> None:
         self.kv["busy"] = True

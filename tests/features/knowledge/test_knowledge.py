@@ -1,3 +1,4 @@
+import asyncio
 import base64
 import json
 
@@ -17,8 +18,9 @@ from actors import (
 )
 from actors.client import Chat
 from actors.errors import CallFailed
+from actors.features.chat.feature import Chat as ChatFeature
 from actors.settings import Limits, Settings
-from actors.testing import Call, Sandbox
+from actors.testing import Call, Pause, Sandbox
 from tests.features.knowledge import samples
 from tests.support.waiting import eventually
 
@@ -42,6 +44,10 @@ class Probe:
 
 class Assistant(Probe, ChatAgent):
     features = (Knowledge(),)
+
+    @rpc
+    def waiting(self) -> int:
+        return len(ChatFeature.of(self).conversation.requests.new_prompts())
 
 
 class Home(Probe, Threads[Assistant]):
@@ -373,6 +379,44 @@ async def test_a_fork_has_an_attachment_whose_url_says_me(roost, home):
 
     await Assistant.named(id, owner=Home.named("ada")).ask("What is it?")
     assert "data:image/png;base64" in json.dumps(roost.model.requests[-1].messages)
+
+
+async def test_a_clear_deletes_the_attachment_of_a_message_that_was_still_waiting(roost):
+    thread = await new_thread(roost)
+    document = await add(thread, "a.txt", b"A walnut.")
+    roost.model.will("Well", Pause())
+    async with Chat(thread) as chat:
+        first = asyncio.ensure_future(chat.send("Hi."))
+        await eventually(lambda: roost.model.requests)
+        file = {"type": "file", "mediaType": "text/plain", "url": document["url"]}
+        second = asyncio.ensure_future(chat.send("And this.", files=[file]))
+        await eventually(lambda: thread.call("waiting"))
+        await chat.clear()
+        await asyncio.gather(first, second, return_exceptions=True)
+    await roost.settle()
+
+    assert await thread.files.list() == await thread.call("find", "walnut") == []
+
+
+async def test_files_that_changed_while_the_class_lacked_the_feature_are_caught_up_with():
+    class Without(Probe, Agent):
+        kind = "library"
+        access = Owner()
+        features = (ClientFiles(),)
+
+    cls, app = library_app(None)
+    async with Sandbox(app) as roost:
+        agent = await roost.connect(cls, "ada", user=ADA)
+        for path in ("deleted.txt", "replaced.txt"):
+            await add(agent, path, b"A walnut.")
+        await roost.restart(app_of(Without))
+        agent = await roost.connect(Without, "ada", user=ADA)
+        await agent.files.delete("deleted.txt")
+        await agent.files.upload("replaced.txt", b"A hazel.")
+
+        await roost.restart(app)
+        await read(agent := await roost.connect(cls, "ada", user=ADA), "replaced.txt")
+        assert await agent.call("find", "walnut hazel") == [["replaced.txt", "", "A hazel."]]
 
 
 def library_app(model):
