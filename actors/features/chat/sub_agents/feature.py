@@ -70,6 +70,8 @@ class SubAgents(Feature[ChatHooks[Any]]):
             raise SetupError("max_running and max_depth must be whole numbers, and at least 1.")
 
     def child_classes(self, cls: type[ChatHooks[Any]]) -> Sequence[type]:
+        if not issubclass(cls, ChatHooks):
+            raise SetupError(f"{cls.__name__} must be a ChatAgent to have SubAgents().")
         tools = cls.tools if isinstance(cls.tools, list | tuple) else ()
         return [each.agent_class for each in tools if isinstance(each, SubAgentTool)]
 
