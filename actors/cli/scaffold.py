@@ -15,7 +15,7 @@ from actors.web import built_in_page
 
 _WEB_FILES = ("package.json", "tsconfig.json", "biome.json", "vite.shared.js", ".npmrc")
 _IGNORED = (".git", ".venv", ".DS_Store")
-_EXTRAS = {"assistant": "[knowledge]"}
+_EXTRAS = {"assistant": "[knowledge,plots]"}
 _MAX_NAME_LENGTH = 63
 _ENV = ".env"
 _CLUSTER_NAME = re.compile(r"(?<=^cluster_name: ).*|(?<=GroupName: ).*", re.MULTILINE)

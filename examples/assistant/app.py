@@ -1,4 +1,4 @@
-"""An assistant with threads, memory and documents. Run it with `roost dev examples/assistant`."""
+"""Threads, memory, documents, sub-agents and Python. Run it with `roost dev examples/assistant`."""
 
 from actors import (
     ApiKeys,
@@ -12,16 +12,26 @@ from actors import (
     ToolContext,
     User,
     built_in_page,
+    python_tool,
     tool,
 )
+
+
+class Researcher(ChatAgent):
+    """Researches one question in the user's documents. Ask once for each question."""
+
+    instructions = "Search the documents, if there are any. Answer briefly, and name your sources."
+    features = (Knowledge(),)
 
 
 class Assistant(ChatAgent):
     instructions = (
         "You are a helpful assistant. Answer briefly. Answer general questions directly, with no "
         "tool. Call remember only for a fact about the user. When asked for a file, call save_file."
+        " For a chart, call run_python. When asked to research, call ask_researcher for each topic."
     )
     features = (Memory(), Knowledge())
+    tools = (Researcher.as_tool(), python_tool())  # Python runs only on Linux, with bubblewrap.
     overlap = "steer"
     temperature = 0.2
 

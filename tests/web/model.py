@@ -34,6 +34,7 @@ CALLS = {
     "Refund (.*)": ("refund", "item"),
     "(?s).*Look up (.*)": ("search_documents", "query"),
     "Remember that (.*)": ("remember", "text"),
+    "(?s).*Run: (.*)": ("run_python", "code"),
 }
 SAYINGS = {
     "Show me Markdown": (
@@ -41,6 +42,7 @@ SAYINGS = {
         "| Place | For |\n|---|---|\n| `state` | what clients see |\n| `kv` | single values |\n"
         "| `sql` | rows |\n\n```python\nself.state.count += 1  # stored with the turn\n```"
     ),
+    "Link to it": "![one](plot-1.png), [two](/mnt/data/a.csv), [three](/help)",
     "Show me markup": (
         f"{MARKUP}\n\n[a link](javascript:window.ran=1) ![a picture](http://127.0.0.1:9/pixel)"
     ),
@@ -94,6 +96,9 @@ class Model:
             return await mock.stream(refusal, mock.chunk(finish="stop"), mock.DONE)(request)
         if text == "Tell a story":
             return await self._story(request)
+        if found := re.match("(?s).*Research: (.*)", text):
+            requests = [{"request": each} for each in found[1].split("; ")]
+            return await _call("ask_researcher", *requests)(request)
         for pattern, (tool, parameter) in CALLS.items():
             if found := re.match(pattern, text):
                 names = [each["function"]["name"] for each in body["tools"]]
@@ -118,11 +123,14 @@ class Model:
             releasing.cancel()
 
 
-def _call(name, arguments):
-    function = {"name": name, "arguments": json.dumps(arguments)}
-    call = {"index": 0, "id": "call", "type": "function", "function": function}
+def _call(name, *arguments):
+    functions = [{"name": name, "arguments": json.dumps(each)} for each in arguments]
+    calls = [
+        {"index": at, "id": f"call{at or ''}", "type": "function", "function": function}
+        for at, function in enumerate(functions)
+    ]
     ending = mock.chunk(finish="tool_calls"), mock.chunk(choices=[], usage=mock.USAGE), mock.DONE
-    return mock.stream(mock.chunk({"role": "assistant", "tool_calls": [call]}), *ending)
+    return mock.stream(mock.chunk({"role": "assistant", "tool_calls": calls}), *ending)
 
 
 def silence():

@@ -4,6 +4,7 @@ import base64
 import shutil
 
 import pytest
+from PIL import Image
 from playwright.sync_api import expect
 
 from tests.features.knowledge import samples
@@ -15,6 +16,12 @@ from tests.web.model import MARKUP
 pytestmark = pytest.mark.slow
 
 HANDBOOK = samples.pdf("Hens sleep on a perch.", "The gate code is ZX81.")
+CHART = (
+    "import csv, matplotlib.pyplot as plt; rows = list(csv.reader(open('egg sales.csv')))[1:]; "
+    "plt.bar([month for month, _ in rows], eggs := [int(count) for _, count in rows]); "
+    "open('total.txt', 'w').write(str(sum(eggs)))"
+)
+BAR_COLOR = (31, 119, 180)
 _DRAGGED = """([name, data]) => {
   const dragged = new DataTransfer();
   dragged.items.add(new File([Uint8Array.from(atob(data), (c) => c.charCodeAt(0))], name));
@@ -202,3 +209,50 @@ def test_memories_are_shown_added_edited_and_forgotten(page, review):
     press(panel, "Forget I keep hens")
     press(page, "Forget")
     expect(panel.get_by_role("listitem")).to_have_text(["I live in York"])
+
+
+def test_researchers_work_side_by_side_and_cite_the_chats_files(page, model, review):
+    drop(page.get_by_role("log"), "handbook.pdf", HANDBOOK)
+    sees(page.get_by_role("list", name="Uploads"), "handbook.pdf")
+    say(page, "Research: Tell a story; Look up the gate")
+    cards = page.get_by_role("region", name="Researcher")
+    expect(cards.locator("> details > summary .badge")).to_have_text(["running", "done"])
+
+    page.reload()
+    sees(cards.first, "Once upon a time")
+    cards.last.locator("summary").first.click()
+    press(cards.last, "handbook.pdf, page 2")
+    sources = cards.last.get_by_role("group", name="Sources")
+    assert downloaded(page, sources.get_by_role("link")) == HANDBOOK.decode()
+    review(page, "assistant-research")
+
+    model.go_on.set()
+    answered(page, "The tool says")
+    expect(cards.locator("> details > summary .badge")).to_have_text(["done", "done"])
+    expect(chats(page)).to_have_count(1)
+
+
+@pytest.mark.needs("bwrap")
+def test_a_table_becomes_a_chart_that_is_shown_and_downloaded(page, review):
+    drop(page.get_by_role("log"), "egg sales.csv", b"month,eggs\nMay,30\nJune,42\n")
+    sees(page.get_by_role("list", name="Uploads"), "egg sales.csv")
+    say(page, f"Run: {CHART}")
+    answered(page, "Saved: ")
+
+    with page.expect_download() as download:
+        follow(page, "Download plot-1.png")
+    assert download.value.suggested_filename == "plot-1.png"
+    with Image.open(download.value.path()) as saved:
+        assert BAR_COLOR in [color for _, color in saved.convert("RGB").getcolors(4096)]
+    chart = page.get_by_role("img", name="plot-1.png")
+    expect(chart).to_have_js_property("naturalWidth", saved.width)
+
+    page.reload()
+    expect(chart).to_have_js_property("naturalWidth", saved.width)
+    assert downloaded(page, page.get_by_role("link", name="Download total.txt")) == "72"
+    answers(page).get_by_text("Run python").click()
+    review(page, "assistant-chart")
+
+    say(page, "Link to it")
+    answered(page, "one, two, three")
+    expect(answers(page).last.get_by_role("link")).to_have_text(["three"])

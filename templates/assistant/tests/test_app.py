@@ -44,3 +44,26 @@ async def test_only_its_owner_downloads_a_file_that_the_model_wrote(roost):
 
     assert (await roost.http_as(ADA).get(url)).text == "Eggs"
     assert (await roost.http_as(User("bo")).get(url)).status_code == 403
+
+
+async def test_a_researcher_finds_a_file_of_the_chat(roost):
+    thread = await new_thread(roost)
+    await thread.files.upload("farm.md", b"# Hens\nThey eat barley.")
+    roost.model.will(Call("ask_researcher", {"request": "What do hens eat?"}))
+    roost.model.will(Call("search_documents", {"query": "hens eat"})).will("Barley.")
+    roost.model.will("Hens eat barley.")
+
+    parts = await say(thread, "Research what hens eat.")
+
+    assert "They eat barley." in str(roost.model.requests[-2].messages)
+    assert parts["tool-ask_researcher"]["output"] == "Barley."
+
+
+async def test_the_chat_goes_on_where_python_has_no_sandbox(roost, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    roost.model.will(Call("run_python", {"code": "1 + 1"})).will("I cannot run that here.")
+
+    parts = await say(await new_thread(roost), "Draw a chart.")
+
+    assert "bubblewrap" in parts["tool-run_python"]["errorText"]
+    assert parts["text"]["text"] == "I cannot run that here."

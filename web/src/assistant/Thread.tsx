@@ -11,6 +11,8 @@ import type { Threads } from "./useThreads";
 const SUGGESTIONS = [
   "Remember that I am vegetarian",
   "Save a shopping list with eggs and milk as a file",
+  "Research two topics: what hens eat, and what goats eat",
+  "Draw a bar chart of 30 eggs in May and 42 in June",
 ];
 
 type Props = {

@@ -7,7 +7,14 @@ export function FilePart({ part: { url, mediaType, filename } }: { part: FileUIP
   const [isBroken, setIsBroken] = useState(false);
   const name = filename ?? (isOwnFile(url) ? nameOf(url) : mediaType);
   const isPicture = isOwnFile(url) ? mediaType.startsWith("image/") : url.startsWith("data:image/");
-  if (isPicture && !isBroken) return <img src={url} alt={name} onError={() => setIsBroken(true)} />;
+  if (isPicture && !isBroken) {
+    return (
+      <div className="picture stack tight">
+        <img src={url} alt={name} onError={() => setIsBroken(true)} />
+        <DownloadLink url={url} name={name} />
+      </div>
+    );
+  }
   const isHere = isOwnFile(url) || url.startsWith("data:");
   return isHere ? <DownloadLink url={url} name={name} /> : <code>{name}</code>;
 }

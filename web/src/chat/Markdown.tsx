@@ -5,9 +5,13 @@ import { Code } from "../ui/Code";
 
 const PLUGINS = [remarkGfm];
 
+/** Models link to a file that they made by its bare name or its path in the sandbox. */
+const leadsSomewhere = (url = "") => /^([a-z][\w+.-]*:|[/#?])/i.test(url) && !IN_SANDBOX.test(url);
+const IN_SANDBOX = /^\/(mnt\/data|tmp\/files)\//;
+
 const COMPONENTS: Components = {
   a: ({ href, children }) =>
-    href ? (
+    leadsSomewhere(href) ? (
       <a href={href} target="_blank" rel="noreferrer">
         {children}
       </a>
@@ -16,7 +20,7 @@ const COMPONENTS: Components = {
     ),
   // An image would be fetched unasked, and a model can be talked into putting secrets in its URL.
   img: ({ src, alt }) =>
-    src ? (
+    leadsSomewhere(src) ? (
       <a href={src} target="_blank" rel="noreferrer">
         {alt || "Image"}
       </a>

@@ -10,6 +10,7 @@ import { requireConnection } from "../ui/offline";
 import type { ChatAgent } from "./exchange";
 import { FilePart } from "./FilePart";
 import { Markdown } from "./Markdown";
+import { Sources } from "./Sources";
 import { ToolCard } from "./ToolCard";
 import type { Answer } from "./useConversation";
 import "./sub-agents.css";
@@ -82,6 +83,7 @@ function SubAgentCard({ run, part, siblings, answer }: Props & { run: Run }) {
             return asks ? null : <ToolCard key={at} part={call} answer={answer} />;
           })}
           {run.parts.length === 0 && run.summary && <Markdown text={run.summary} />}
+          <Sources parts={run.parts} />
           {run.status === "error" && <p className="notice bad text">{run.error}</p>}
           {working && (
             <div>
