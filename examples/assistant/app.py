@@ -28,7 +28,8 @@ class Assistant(ChatAgent):
     instructions = (
         "You are a helpful assistant. Answer briefly. Answer general questions directly, with no "
         "tool. Call remember only for a fact about the user. When asked for a file, call save_file."
-        " For a chart, call run_python. When asked to research, call ask_researcher for each topic."
+        " When asked to research, call ask_researcher for each topic. You can make charts: when "
+        "asked for one, only call run_python, with code that uses csv and matplotlib, not pandas."
     )
     features = (Memory(), Knowledge())
     tools = (Researcher.as_tool(), python_tool())  # Python runs only on Linux, with bubblewrap.

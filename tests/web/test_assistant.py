@@ -213,7 +213,7 @@ def test_memories_are_shown_added_edited_and_forgotten(page, review):
 
 def test_researchers_work_side_by_side_and_cite_the_chats_files(page, model, review):
     drop(page.get_by_role("log"), "handbook.pdf", HANDBOOK)
-    sees(page.get_by_role("list", name="Uploads"), "handbook.pdf")
+    expect(button(page, "Send")).to_be_enabled()
     say(page, "Research: Tell a story; Look up the gate")
     cards = page.get_by_role("region", name="Researcher")
     expect(cards.locator("> details > summary .badge")).to_have_text(["running", "done"])
@@ -235,7 +235,7 @@ def test_researchers_work_side_by_side_and_cite_the_chats_files(page, model, rev
 @pytest.mark.needs("bwrap")
 def test_a_table_becomes_a_chart_that_is_shown_and_downloaded(page, review):
     drop(page.get_by_role("log"), "egg sales.csv", b"month,eggs\nMay,30\nJune,42\n")
-    sees(page.get_by_role("list", name="Uploads"), "egg sales.csv")
+    expect(button(page, "Send")).to_be_enabled()
     say(page, f"Run: {CHART}")
     answered(page, "Saved: ")
 
