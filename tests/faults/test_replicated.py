@@ -6,6 +6,7 @@ from contextlib import closing
 import pytest
 
 from actors.errors import SetupError
+from actors.storage.redis.address import RedisAddress
 from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.replication import NOTHING, Need
 from actors.storage.redis.store import RedisStore
@@ -15,6 +16,7 @@ from tests.faults.machines import NAME, Machines
 from tests.faults.nemesis import StoreNemesis
 from tests.faults.store_workload import StoreWorkload
 from tests.storage.servers import check
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +59,25 @@ async def test_a_read_in_a_thread_follows_the_failover_of_a_frozen_primary(machi
 
 async def test_nothing_is_lost_with_any_one_machine(machines):
     assert await faults_found(machines, "lose_replica", "lose_primary", "thaw_in_failover") == []
+
+
+async def test_nothing_is_lost_when_a_failover_ends_unseen(machines):
+    assert await faults_found(machines, "hide_promotion") == []
+
+
+async def test_an_election_that_came_to_nothing_does_not_hold_up_writes_later(machines):
+    primary = machines.primary()
+    candidate, _ = machines.others(primary)
+    epoch = primary.sentinel.client.sentinel_master(NAME)["config-epoch"] + 100
+    ballot = ("127.0.0.1", primary.server.port, epoch, f"{candidate.number:040}")
+    for each in machines.all:
+        each.sentinel.client.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *ballot)
+    Topology(RedisAddress(machines.url)).find()
+
+    with frozen(candidate.server.pid), frozen(candidate.sentinel.pid):
+        later = Topology(RedisAddress(machines.url))
+        wait_until(lambda: later.find()[0].enough)
+    await asyncio.to_thread(machines.settle)
 
 
 def test_nothing_is_lost_with_valkey(tmp_path):

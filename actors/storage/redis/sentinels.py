@@ -7,6 +7,10 @@ A replica that is down or not yet in step is left out, but only for as long as a
 for the primary. Each of them has just heard from it, and so cannot call it down before
 `down-after-milliseconds` have passed. Until then no failover can begin. The other replicas are
 then waited for by name, since the one that was left out may return and answer in their place.
+
+Nor may a failover have ended unseen. Its leader can promote a replica and be cut off with it before
+it has told anyone, and will have its way when it returns. But one of any majority has voted for it,
+so nobody is left out while there is a vote for a silent Sentinel whose outcome is not known.
 """
 
 from collections.abc import Collection
@@ -24,6 +28,13 @@ _FAILING_OVER = {"o_down", "failover_in_progress"}
 ReplicaState = Literal["up", "down", "unheard"]
 
 
+class Vote(NamedTuple):
+    """For the Sentinel that is to lead a failover."""
+
+    leader: str
+    epoch: int
+
+
 class Report(NamedTuple):
     """One Sentinel's answer."""
 
@@ -38,14 +49,32 @@ class Report(NamedTuple):
     """Right after a failover, the old primary is unheard. It takes a while to be called down."""
     others: list[Node]
     quorum: int
+    vote: Vote | None = None
+    """Its last, unless a failover has ended since."""
 
     @property
     def majority(self) -> int:
         return (len(self.others) + 1) // 2 + 1
 
 
-def judge(reports: list[Report], asked_at: float, attached: Collection[Node] = ()) -> Shard:
-    """`attached` are the replicas that the primary itself has in step."""
+def given_up(reports: list[Report]) -> set[Vote]:
+    """The elections whose candidates say themselves that nothing came of them."""
+    calm = [each for each in reports if each.flags and "failover_in_progress" not in each.flags]
+    return {
+        vote
+        for vote in (each.vote for each in reports if each.vote)
+        for each in calm
+        if each.id == vote.leader and each.vote and each.epoch < vote.epoch <= each.vote.epoch
+    }
+
+
+def judge(
+    reports: list[Report],
+    asked_at: float,
+    attached: Collection[Node] = (),
+    void: Collection[Vote] = (),
+) -> Shard:
+    """`attached` are the replicas that the primary has in step. `void` were once `given_up`."""
     newest = max(reports, key=lambda each: each.epoch)
     agreed = [each for each in reports if (each.primary, each.epoch) == newest[1:3]]
     current = [each for each in agreed if each.flags]
@@ -56,6 +85,9 @@ def judge(reports: list[Report], asked_at: float, attached: Collection[Node] = (
     majority = max(each.majority for each in agreed)
     vouching = [each for each in current if each.flags == {"master"}]
     if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
+        return shard
+    heard = {each.id for each in current}
+    if any(it.vote and it.vote.leader not in heard and it.vote not in void for it in current):
         return shard
 
     def most_say(replica: Node, *states: ReplicaState) -> bool:
@@ -124,26 +156,36 @@ class Sentinels:
             node, ASK_SECONDS, **address.sentinel_login
         )
         self._clients[node] = client
+        try:
+            first: Any = client.execute_command("SENTINEL", "MASTER", name)  # type: ignore[no-untyped-call]
+        except redis.ResponseError as error:
+            if "No such master" not in str(error):
+                raise
+            raise redis.ResponseError(f"its Sentinels know no primary called {name}") from None
         questions: Any = client.pipeline(transaction=False)
         questions.execute_command("SENTINEL", "MYID")
         for subject in ("GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS", "SENTINELS"):
             questions.execute_command("SENTINEL", subject, name)
-        id, found, *rest = answers = questions.execute(raise_on_error=False)
-        if not found:
-            raise redis.ResponseError(f"its Sentinels know no primary called {name}")
+        # Nobody gets a vote in epoch 0, so this only reads the last one.
+        voted_on = _node(_fields(first))
+        questions.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *voted_on, 0, "nobody")
+        answers = questions.execute(raise_on_error=False)
         if errors := [each for each in answers if isinstance(each, redis.RedisError)]:
             raise errors[0]
+        id, found, *rest, (_, leader, vote_epoch) = answers
         primary, watched = Node(found[0].decode(), int(found[1])), _fields(rest[0])
+        epoch = int(watched["config-epoch"])
         patience = int(watched["down-after-milliseconds"]) - int(watched["last-ping-sent"])
         return Report(
             id.decode(),
             primary,
-            int(watched["config-epoch"]),
-            frozenset(watched["flags"].split(",") if _node(watched) == primary else ()),
+            epoch,
+            frozenset(watched["flags"].split(",") if _node(watched) == primary == voted_on else ()),
             patience / 1000,
             {_node(each): _state(each) for each in map(_fields, rest[1])},
             [_node(_fields(each)) for each in rest[2]],
             int(watched["quorum"]),
+            Vote(leader.decode(), vote_epoch) if leader != b"*" and vote_epoch > epoch else None,
         )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from actors.storage.redis.address import Node
 from actors.storage.redis.replication import Need, shortfall, wait_commands
-from actors.storage.redis.sentinels import Report, judge
+from actors.storage.redis.sentinels import Report, Vote, given_up, judge
 
 P, A, B = Node("p", 1), Node("a", 1), Node("b", 1)
 OTHERS = [Node("s", 1), Node("s", 2)]
@@ -43,6 +43,17 @@ def test_a_replica_is_left_out_only_while_no_failover_can_be_under_way(reports, 
 def test_a_replica_is_left_out_for_as_long_as_a_majority_trusts_the_primary():
     reports = [report(b="down", seconds=seconds) for seconds in (0.5, 2, 1.25)]
     assert judge(reports, 100, [A]).vouched_until == 101.25
+
+
+def test_nobody_is_left_out_while_a_silent_sentinel_may_have_won_an_election():
+    vote = Vote("leader", 2)
+    voter, leader = DOWN._replace(vote=vote), DOWN._replace(id="leader", vote=vote)
+
+    assert judge([voter, DOWN], 0, [A]).enough is None
+    assert judge([voter, leader], 0, [A]).enough == {A}
+    assert judge([voter, DOWN], 0, [A], void=given_up([voter, leader])).enough == {A}
+    assert not given_up([voter, leader._replace(flags=PROMOTING.flags)])
+    assert not given_up([voter, leader._replace(flags=frozenset())])
 
 
 def test_the_latest_failover_names_the_primary():
