@@ -105,6 +105,10 @@ class Election:
         found = (node for node in self._beats if self._silence(node) < SILENT_SECONDS)
         return sorted(found, key=lambda node: (node != self._address, node))
 
+    def has_rivals(self) -> bool:
+        others = self._beats.keys() - {self._address}
+        return any(self._silence(node) < SILENT_SECONDS for node in others)
+
     def is_lost(self, node: str) -> bool:
         return min(self._silence(node), self._watched()) > LOST_SECONDS
 

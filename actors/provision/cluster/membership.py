@@ -3,6 +3,7 @@
 import json
 import logging
 import time
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,6 +21,9 @@ logger = logging.getLogger(__name__)
 _STATUS_FILE = "head.json"
 _LAUNCH_FILE = "launched"
 _REPORT_AFTER_SECONDS = 3
+_MOST_CRASHES, _CRASH_SECONDS = 3, 300
+_ASIDE_SECONDS = 20
+"""Long enough for another node to take the lease, and too short for this one to count as lost."""
 
 
 class Membership:
@@ -43,6 +47,8 @@ class Membership:
         self._insists = started_as_head and _launch_time() != _last_launch(folder)
         self._election = Election(address)
         self._own_term: Term | None = None
+        self._crashes: deque[float] = deque(maxlen=_MOST_CRASHES)
+        self._aside_until = 0.0
         self._reached_at, self._reported = time.monotonic(), ""
         self.secret_keys: list[str] = []
         self.term: Term | None = None
@@ -68,16 +74,27 @@ class Membership:
             self._reported = problem
 
     def end_term(self) -> None:
-        """The head's Ray has ended. The next step begins a new term, so that the others notice."""
+        """The head's Ray has ended. The next step begins a new term, so that the others notice.
+
+        If it keeps ending, this node falls silent for a while, so that another takes over.
+        """
         self.term = self._own_term = None
+        self._crashes.append(now := time.monotonic())
+        is_often = len(self._crashes) == _MOST_CRASHES and now - self._crashes[0] < _CRASH_SECONDS
+        if is_often and self._election.has_rivals():
+            logger.warning("Ray keeps ending here, so another node may take over as the head.")
+            self._aside_until = now + _ASIDE_SECONDS
 
     def _take_part(self, client: redis.Redis) -> None:
         election, group = self._election, self._group
         is_member = bool(group and group.is_member)
-        election.watch(client, beat=self._is_standby or is_member)
+        is_aside = time.monotonic() < self._aside_until
+        election.watch(client, beat=(self._is_standby or is_member) and not is_aside)
+        if election.term and election.term.head != self._address:
+            self._aside_until = 0
         passed = handover.read(client, self._token)
         self.secret_keys = self._keys(passed, keep=is_member)
-        if self._should_take_over(is_member if group else self._is_standby):
+        if not is_aside and self._should_take_over(is_member if group else self._is_standby):
             self._take_over(client, passed)
         # A term of this address that began elsewhere belongs to a process that has ended.
         is_stale = election.term and election.term.head == self._address

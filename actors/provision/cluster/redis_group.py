@@ -82,6 +82,12 @@ class RedisGroup:
         if found := self._sentinels.ask(self._seeds, 1):
             self._refuse_other_data(max(found.values()).name)
             return False
+        if silent := sorted(each for each in self._seeds if listens(each, SENTINEL_PORT)):
+            raise SetupError(
+                f"The Sentinels on {', '.join(silent)} do not answer to this node's token, and "
+                "their machines may hold the cluster's data. Use the token in ~/.roost-node/token "
+                "there, or run `roost node stop` on them to begin a new cluster here."
+            )
         self._seeds = set()
         # Any data here is from a release that ran one Redis, or from a backup.
         mark_as_whole(self._data, (roster := Roster.new(self._address)).name)

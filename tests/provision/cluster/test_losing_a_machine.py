@@ -8,6 +8,7 @@ import sys
 import pytest
 import redis
 
+from actors.provision.cluster.election import key
 from actors.provision.cluster.redis_access import REDIS_PORT, SENTINEL_PORT
 from actors.provision.cluster.redis_group import promote
 from actors.provision.local import key_file
@@ -112,6 +113,20 @@ def test_a_machine_with_data_of_its_own_does_not_join_another_cluster(tmp_path):
         assert "holds data that is not from the cluster" in other.log
 
 
+def test_a_new_head_does_not_begin_empty_beside_members_that_do_not_answer_it(tmp_path):
+    with nodes(tmp_path, 2) as (member, new):
+        member.start()
+        until_whole(member)
+        new.home.mkdir()
+        launch = json.dumps({"provider": {"worker_ips": [member.address]}})
+        (new.home / "ray_bootstrap_config.yaml").write_text(launch)
+
+        new.start(RAY_AUTH_TOKEN="the token of another computer")
+
+        wait_until(lambda: new.has_ended or new.members)
+        assert not new.members and f"Sentinels on {member.address} do not answer" in new.log
+
+
 def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(tmp_path):
     with (
         nodes(tmp_path, 2) as (first, second),
@@ -134,3 +149,15 @@ def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(t
         (first.home / "ray_bootstrap_config.yaml").write_text("as a later `ray up` leaves it")
         first.start(**given)
         wait_until(lambda: second.head == first.address)
+
+
+def test_a_head_whose_ray_keeps_ending_lets_another_node_take_over(tmp_path, redis_url):
+    with nodes(tmp_path, 2) as (first, second), redis.Redis.from_url(redis_url) as client:
+        client.delete(key("head"), key("beats"), key("handover"))
+        given = {"ROOST_REDIS_URL": redis_url, "ROOST_SECRET_KEY": "k" * 32}
+        first.start(**given, IN_PLACE_OF_RAY="false")
+        wait_until(lambda: first.head == first.address)
+        second.start(first, **given)
+
+        wait_until(lambda: first.head == second.head == second.address)
+        assert "Ray keeps ending here" in first.log

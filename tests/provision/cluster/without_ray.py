@@ -151,6 +151,6 @@ def until_whole(*members):
 if __name__ == "__main__":
     from actors.cli import main
 
-    daemon.NODE_COMMAND = ["sleep", "3600"]
+    daemon.NODE_COMMAND = os.environ.get("IN_PLACE_OF_RAY", "sleep 3600").split()
     election.LOST_SECONDS = float(os.environ.get("LOST_SECONDS", election.LOST_SECONDS))
     main()
