@@ -9,7 +9,9 @@ max_workers: 14
 idle_timeout_minutes: 10
 
 provider:
-  type: aws
+  # Ray's own for AWS, except that `ray up` cannot terminate a head that has the only copy of Redis.
+  type: external
+  module: actors.provision.cluster.aws.Provider
   region: us-west-2
   cache_stopped_nodes: false
   # The app's port speaks plain HTTP, so only a load balancer in the VPC may reach it. The range
@@ -26,6 +28,10 @@ file_mounts:
   ~/.roost-wheel: .wheel
   # Variables for every node, such as ROOST_REDIS_URL and ROOST_SECRET_KEY:
   # ~/.roost-node/.env: .env.cluster
+# Ray has no defaults for an external provider. Its warnings of "empty legacy fields" are harmless.
+cluster_synced_files: []
+file_mounts_sync_continuously: false
+initialization_commands: []
 
 setup_commands:
   - &path grep -q roost-venv ~/.bashrc || echo 'export PATH=~/.roost-venv/bin:~/.local/bin:$PATH' >> ~/.bashrc

@@ -123,6 +123,13 @@ def declare_node_dead(node: str) -> None:
         store.UnregisterNode(request, metadata=[("ray_cluster_id", cluster)])
 
 
+def aws_provider() -> Any:
+    """Return the class of Ray's provider for AWS, which needs boto3."""
+    from ray.autoscaler._private.providers import _get_node_provider_cls
+
+    return _get_node_provider_cls({"type": "aws"})
+
+
 def node_provider(config: dict[str, Any]) -> Any:
     """Return the provider of machines that a cluster's launch configuration names."""
     from ray.autoscaler._private.providers import _get_node_provider

@@ -21,6 +21,7 @@ from types import SimpleNamespace
 
 import boto3
 import platformdirs
+import pytest
 import yaml
 from uv import find_uv_bin
 
@@ -151,8 +152,24 @@ def check_the_autoscalers_calls():
     assert all(any(fnmatch.fnmatch(each, action) for action in allowed) for each in made)
 
 
+def check_that_an_old_head_is_spared(project):
+    """One from 0.1 has another `node_config`, and no replicas."""
+    tags = {"ray-cluster-name": "roost", "ray-node-type": "head", "ray-launch-config": "old"}
+    tagged = {"ResourceType": "instance", "Tags": [{"Key": k, "Value": v} for k, v in tags.items()]}
+    image = project.config["available_node_types"]["head"]["node_config"]["ImageId"]
+    ec2 = client("ec2")
+    ec2.run_instances(ImageId=image, MinCount=1, MaxCount=1, TagSpecifications=[tagged])
+    (before,) = running_instances().values()
+    with pytest.raises(AssertionError, match="the only copy of the data"):
+        project.up()
+    assert [each["InstanceId"] for each in running_instances().values()] == [before["InstanceId"]]
+    ec2.terminate_instances(InstanceIds=[before["InstanceId"]])
+    print("  `ray up` spared an old head")
+
+
 async def drill():
     project, booted = aws_project(), {}
+    check_that_an_old_head_is_spared(project)
     types = project.config["available_node_types"].values()
     expected = 1 + sum(each.get("min_workers", 0) for each in types)
     booting = asyncio.create_task(boot_instances(booted))

@@ -32,6 +32,8 @@ def run_on_head(config: Path, command: list[str], bundle: bytes) -> int:
     If there is a bundle, it is copied to the head first, and the command gets it as `--file`.
     """
     logging.getLogger("ray").setLevel(logging.WARNING)
+    # It warns of empty fields that Ray itself adds to the file of an external provider.
+    logging.getLogger("ray.autoscaler._private.util").setLevel(logging.ERROR)
     try:
         with Path(os.devnull).open("w") as nowhere, contextlib.redirect_stdout(nowhere):
             machine = _ssh_machine(config)

@@ -1,5 +1,6 @@
 """What a deploy ships, and the files that describe clusters."""
 
+import contextlib
 import io
 import ipaddress
 import json
@@ -13,6 +14,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from ray.autoscaler._private.autoscaler import StandardAutoscaler
+from ray.autoscaler._private.providers import _get_node_provider_cls
 from ray.autoscaler._private.util import prepare_config, validate_config
 from ray.autoscaler.tags import TAG_RAY_USER_NODE_TYPE
 
@@ -99,6 +101,37 @@ def test_every_kind_of_worker_installs_roost_before_its_own_packages():
 
         assert commands[: len(common)] == common
         assert ("[vllm," in commands[-1]) == (node_type == "gpu")
+
+
+@pytest.mark.parametrize(
+    ("kind", "standbys", "is_ended"),
+    [("head", 0, False), ("head", 1, False), ("head", 2, True), ("worker", 0, True)],
+)
+def test_ray_up_ends_no_head_that_may_have_the_only_copy(kind, standbys, is_ended):
+    config = yaml.safe_load((REPO / "cluster.yaml").read_text())
+    ended = []
+    ready = {"ray-node-type": "worker", "ray-node-status": "up-to-date"}
+    machines = [ready | {TAG_RAY_USER_NODE_TYPE: "standby"}] * standbys
+    machines += [ready | {TAG_RAY_USER_NODE_TYPE: "cpu"}] * 2
+
+    class Offline(_get_node_provider_cls(config["provider"])):
+        def __init__(self):
+            self.cache_stopped_nodes = False
+
+        def node_tags(self, _):
+            return {"ray-node-type": kind}
+
+        def non_terminated_nodes(self, wanted):
+            return [each for each in machines if wanted.items() <= each.items()]
+
+        def _get_cached_node(self, node):
+            return SimpleNamespace(terminate=lambda: ended.append(node))
+
+    with contextlib.suppress(SetupError):
+        Offline().terminate_node("i-1")
+
+    assert ended == ["i-1"] * is_ended
+    assert config["available_node_types"]["standby"]["min_workers"] == 2
 
 
 def test_the_aws_file_opens_plain_http_to_private_addresses_alone():
