@@ -72,6 +72,13 @@ ROUTES = {
     **{f"{method} /agents/note/ada": OWNER for method in ("POST", "PUT", "DELETE", "OPTIONS")},
     "GET /agents/note/@me": SIGNED_IN,
     "GET /agents/talk/ada/get-messages": READERS,
+    "GET /agents/talk/ada/_rpc/openapi.json": READERS,
+    "POST /agents/talk/ada/_rpc/list_versions": READERS,
+    "GET /agents/talk/ada/_chat/x/stream": READERS,
+    **{
+        f"POST /agents/talk/ada/{path}": OWNER
+        for path in ("_rpc/switch_version", "_chat", "_chat/stop", "_agui")
+    },
     "GET /auth/login": ANYONE,
     "POST /auth/login": OWN_CREDENTIAL,
     "GET /auth/callback": OWN_CREDENTIAL,
@@ -110,6 +117,8 @@ FRAMES = [
     ("talk", "cf_agent_tool_approval", {"toolCallId": "t", "approved": True}, OWNER),
     ("talk", "cf_agent_stream_resume_request", {"probeId": "p"}, READERS),
     ("talk", "cf_agent_stream_resume_ack", {"id": "r"}, READERS),
+    ("talk", "roost_stop_sub_agent", {"runId": "r"}, OWNER),
+    ("talk", "roost_replay_sub_agents", {}, READERS),
 ]
 
 INITIALIZE = {
