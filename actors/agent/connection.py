@@ -141,3 +141,9 @@ class Caller:
     connection: Connection | None
     """None for HTTP, and for a call from server code."""
     user: User | None
+
+
+class HttpCaller(Caller):
+    """A client that calls a method over HTTP. It has no connection, yet is not server code."""
+
+    __slots__ = ()

@@ -9,8 +9,9 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import RedirectResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from actors.agent.dispatch.http_calls import method_at
 from actors.app import App
-from actors.errors import NotFound
+from actors.errors import NotFound, Unauthorized
 from actors.features.files.change import client_files_of
 from actors.features.files.paths import ROUTE as FILES_ROUTE
 from actors.ingress import base_path, mcp, paths
@@ -25,9 +26,11 @@ from actors.ingress.files.server import FileServer
 from actors.ingress.mounted_apps import MountedApp
 from actors.ingress.plain_http.as_model import AgentModels
 from actors.ingress.plain_http.routes import PlainHttp, may_only_read, view_at
+from actors.ingress.plain_http.watched_stream import WatchedStream
 from actors.ingress.request_parts import header
 from actors.ingress.transport.request_body import RequestBody
 from actors.ingress.users.routes import user_routes
+from actors.protocol import sse
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Headers, HttpReply
 from actors.runtime.routing.http_exchange import (
@@ -125,25 +128,39 @@ class IngressApp:
             await self._access_control.origins.check(scope)
             if not scope["path"].startswith(paths.PREFIX):
                 raise NotFound(f"WebSockets are served at {paths.PREFIX}KIND/NAME.")
-            definition, agent, request, bucket = await self._access_control.admit(scope, session)
+            admitted = await self._access_control.admit(scope, session)
         except Exception as error:
             session.refuse(to_failure(error, "the ingress"))
             return UNLIMITED
+        definition, agent, request, bucket, *_ = admitted
         chosen = parse_qs(request.query.decode("latin-1")).get("_pk", [""])[0]
         session.begin(self._router, definition, agent, chosen[:_ID_LENGTH], request)
         return bucket
 
     async def _to_agent(self, scope: Scope, receive: Receive, send: Send) -> None:
         admitted = await self._access_control.admit(scope, only_reads=may_only_read)
-        definition, agent, request, bucket = admitted
+        definition, agent, request, bucket, *_ = admitted
         route, _, path = request.path.partition("/")
         if route == FILES_ROUTE and (rules := client_files_of(definition)):
             about = (definition, agent, path, request.user, bucket, rules)
             return await self._files.serve(FileRequest(*about, scope, receive, send))
         request.body = await RequestBody(scope, receive, self._message_bytes, bucket).read()
-        if view := view_at(definition, request.path):
-            return await view(self._plain_http.exchange(admitted, scope, receive, send), path)
-        return await HttpExchange(self._router).run(agent, request, receive, send)
+        view = view_at(definition, request.path)
+        if not (view or method_at(definition, request.path)):
+            return await HttpExchange(self._router).run(agent, request, receive, send)
+        stream = WatchedStream(self._access_control.sockets, send)
+        try:
+            async with stream.watching(admitted, is_reply=bool(view)):
+                if view is None:
+                    return await HttpExchange(self._router).run(
+                        agent, request, receive, stream.send
+                    )
+                exchange = self._plain_http.exchange(admitted, scope, receive, stream.send)
+                return await view(exchange, path)
+        except Unauthorized as error:
+            if not stream.reason:
+                raise
+            await send({"type": "http.response.body", "body": sse.error(str(error), error.code)})
 
 
 def _preflight(headers: Headers) -> HttpReply | None:

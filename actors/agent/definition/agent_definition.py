@@ -99,6 +99,7 @@ class AgentDefinition:
         self.events: dict[str, list[Callable[..., Any]]] = {}
         self.overrides: set[str] = set()
         """The hooks that the class defines."""
+        self._may_refuse_sockets = False
         self._methods: dict[str, Method] = {}
         self._feature_method_names: dict[tuple[type, object], str] = {}
         for feature in features:
@@ -116,8 +117,9 @@ class AgentDefinition:
             if f"on_{event}" in self.overrides:
                 self.events.setdefault(event, []).append(getattr(cls, f"on_{event}"))
         self.has_rule = cls.access is not None or "authorize" in self.overrides
+        self._may_refuse_sockets |= "on_connect" in self.overrides
         self.has_plain_http = cls.plain_http is True or (
-            cls.plain_http is not False and "on_connect" not in self.overrides
+            cls.plain_http is not False and not self._may_refuse_sockets
         )
         self._check_settings()
 
@@ -212,6 +214,8 @@ class AgentDefinition:
         for mark in marks_of(function):
             if mark.by == "event":
                 self.events.setdefault(mark.key, []).append(method.call)
+                is_the_apps = not function.__module__.startswith("actors.")
+                self._may_refuse_sockets |= mark.key == "connect" and is_the_apps
             elif mark.by != "name":
                 table = {"rpc": self.rpc, "frame": self.frames, "route": self.routes}[mark.by]
                 key = mark.key or name.rpartition(".")[2]

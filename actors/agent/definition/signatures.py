@@ -71,6 +71,10 @@ class Signature:
         if declared.kind is not _Kind.POSITIONAL_ONLY:
             self._named[declared.name] = parameter
 
+    @cached_property
+    def positional_names(self) -> set[str]:
+        return {each.name for each in self._positional}
+
     def parse(
         self, positional: Sequence[bytes], named: Mapping[str, bytes]
     ) -> tuple[list[Any], dict[str, Any]]:

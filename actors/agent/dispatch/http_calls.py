@@ -4,6 +4,7 @@ from typing import Any
 
 import msgspec
 
+from actors.agent.connection import HttpCaller
 from actors.agent.definition.agent_definition import AgentDefinition, Method
 from actors.agent.dispatch.socket_handlers import begin_call
 from actors.agent.dispatch.streams import ResponseStream, is_stream, run_stream
@@ -32,6 +33,7 @@ def admit(instance: Instance, turn: Turn, http: Http) -> None:
         refusal = UserError("Call a method with POST.", status=405)
         refusal.headers = (("allow", "POST"),)
         raise refusal
+    turn.caller = HttpCaller(None, http.user)
     begin_call(instance, turn, http.path.partition("/")[2], http.user)
 
 
@@ -47,6 +49,9 @@ async def call(
     if isinstance(given, list):
         args, kwargs = method.signature.parse([*map(bytes, given)], {})
     else:
+        # A socket passes arguments by position, so a method may keep the others for server code.
+        if unknown := given.keys() - method.signature.positional_names:
+            raise InvalidInput(f"There is no argument {min(unknown):.100} that a client may give.")
         args, kwargs = method.signature.parse((), {k: bytes(v) for k, v in given.items()})
     result = await turn.invoke(method.call, instance.agent, *args, **kwargs)
     if not is_stream(result):
@@ -93,8 +98,7 @@ class StreamedCall:
             turn.roll_back()
             self._has_failed = True
             failure = instance.report(error, "http")
-            problem = {"error": failure.message, "code": failure.code}
-            last = sse.event(msgspec.json.encode(problem), b"error")
+            last = sse.error(failure.message, failure.code)
         self._put(last)
 
     def whole(self) -> HttpReply | None:

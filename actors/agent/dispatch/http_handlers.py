@@ -21,6 +21,8 @@ from actors.protocol.messages import Http, HttpReply
 _DAY_SECONDS = 24 * 3600
 _KEYS_PART = "idempotency-"
 _PIECE_BYTES = 256 * 1024
+_SMALL_ANSWER_BYTES = 1024
+_LARGE_ANSWERS_BYTES = 64 * 1024 * 1024
 
 
 async def answer(
@@ -63,7 +65,8 @@ async def _call(
     result = await http_calls.call(instance, turn, method, http, stream)
     if key:
         await turn.retake()
-        key.finish(result if isinstance(result, HttpReply) else result.whole())
+        reply = result if isinstance(result, HttpReply) else result.whole()
+        key.finish(reply if reply and key.take_room(len(reply.body)) else None)
     return result if isinstance(result, HttpReply) else None
 
 
@@ -97,6 +100,7 @@ class _IdempotencyKey:
     def __init__(self, turn: Turn, http: Http, key: bytes) -> None:
         self._turn = turn
         self._field = _digest(http.user and http.user.id, key).hex()
+        self._total_field = f"bytes-{_digest(http.user and http.user.id).hex()}"
         self._fingerprint = _digest(http.method, http.path, http.query, http.body)
         today = int(turn.lock.host.clock.now() // _DAY_SECONDS)
         self._parts = (f"{_KEYS_PART}{today}", f"{_KEYS_PART}{today - 1}")
@@ -123,6 +127,17 @@ class _IdempotencyKey:
         changes, record = self._turn.changes, _Remembered(self._fingerprint, reply)
         changes.put(self._parts[0], self._field, msgspec.msgpack.encode(record))
         changes.expiries[self._parts[0]] = 2 * _DAY_SECONDS
+
+    def take_room(self, size: int) -> bool:
+        """Or small requests with new keys could fill the store with any method's large answers."""
+        if size <= _SMALL_ANSWER_BYTES:
+            return True
+        part, changes = self._parts[0], self._turn.changes
+        [used] = self._turn.lock.buffer.read(part, [self._total_field], changes)
+        if (total := int(used or 0) + size) > _LARGE_ANSWERS_BYTES:
+            return False
+        changes.put(part, self._total_field, b"%d" % total)
+        return True
 
     def _repeat(self, earlier: _Remembered) -> HttpReply:
         if earlier.fingerprint != self._fingerprint:

@@ -9,6 +9,7 @@ from typing import Any
 
 from actors.agent.agent import agent_id, definition_of
 from actors.agent.children.api import Children
+from actors.agent.connection import HttpCaller
 from actors.agent.definition.decorators import callable_as, on_event
 from actors.agent.feature import Feature, instance_of
 from actors.agent.jobs.timing import Retry
@@ -145,7 +146,8 @@ class ThreadTransfers(Feature[ThreadsBase[Any]]):
     def _count_fork(self) -> None:
         """A fork is a new agent that the ingress does not see, and it may be a large one."""
         caller, now = self.agent.caller, self._instance.host.clock.now()
-        if caller is None or (caller.user.unrestricted if caller.user else not caller.connection):
+        is_client = caller and (caller.connection or isinstance(caller, HttpCaller))
+        if caller is None or (caller.user.unrestricted if caller.user else not is_client):
             return
         most = self._instance.limits.new_agents_per_hour
         began, count = self.kv.get("forks", (0, 0))

@@ -44,6 +44,8 @@ class Admitted(NamedTuple):
     agent: str
     request: Http
     bucket: TokenBucket
+    principal: Principal
+    access: Access
 
 
 class AccessControl:
@@ -114,7 +116,7 @@ class AccessControl:
         url += self.settings.base_path + base
         query, readonly = scope["query_string"], access is Access.READ
         request = Http(method, url, rest, query, headers, b"", user, readonly)
-        return Admitted(definition, agent, request, bucket)
+        return Admitted(definition, agent, request, bucket, principal, access)
 
     async def decide(
         self, agent: str, user: User | None, bucket: TokenBucket, *, writes: bool

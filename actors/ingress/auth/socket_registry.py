@@ -4,14 +4,13 @@ import asyncio
 import math
 import time
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from starlette.types import Scope
 
 from actors.errors import RoostError, TooMany, Unavailable
 from actors.ingress.auth.authenticator import Authenticator, Credential, Principal
 from actors.ingress.auth.rate_limits import UNLIMITED, Quotas, TokenBucket
-from actors.runtime.routing.socket_session import SocketSession
 from actors.security.access import Access, User
 from actors.settings import Limits
 from actors.storage.store import StoreUnavailable
@@ -24,6 +23,14 @@ _PAUSE_SECONDS = 0.05
 _SIGNED_ROUNDS = 12
 """Signed tokens are checked only once in this many rounds: that is slow, and seldom fails."""
 _LONGEST_TIMER_SECONDS = 24 * 3600
+
+
+class Session(Protocol):
+    """A socket, or a stream of events that is treated as one."""
+
+    on_end: Callable[[Any], None] | None
+
+    def hang_up(self, code: int, reason: str) -> None: ...
 
 
 class _OpenSocket(NamedTuple):
@@ -39,24 +46,38 @@ class SocketRegistry:
         self._limits = limits
         self._quotas = quotas
         self._rounds = 0
-        self._open: dict[SocketSession, _OpenSocket] = {}
+        self._open: dict[Session, _OpenSocket] = {}
 
     def add(
-        self, session: SocketSession, principal: Principal, scope: Scope, agent: str, access: Access
+        self, session: Session, principal: Principal, scope: Scope, agent: str, access: Access
     ) -> TokenBucket:
         """Return the user's bucket, which is not dropped as unused while the socket is open."""
-        bucket, most = self._quotas.bucket(principal.user, scope), self._limits.sockets_per_user
+        bucket = self._quotas.bucket(principal.user, scope)
+        self.check_room(bucket)
+        self.watch(session, principal, bucket, agent, access)
+        return bucket
+
+    def check_room(self, bucket: TokenBucket) -> None:
+        most = self._limits.sockets_per_user
         if bucket.sockets >= most and bucket is not UNLIMITED:
             raise TooMany(f"You have too many sockets open: limits.sockets_per_user is {most:,}.")
         if len(self._open) >= self._limits.sockets:
             raise Unavailable(f"The server is full: limits.sockets is {self._limits.sockets:,}.")
+
+    def watch(
+        self,
+        session: Session,
+        principal: Principal,
+        bucket: TokenBucket,
+        agent: str,
+        access: Access,
+    ) -> None:
         timer = self._timer(session, principal)
         self._open[session] = _OpenSocket(principal, bucket, agent, access, timer)
         bucket.sockets += 1
         session.on_end = self._remove
-        return bucket
 
-    def _remove(self, session: SocketSession) -> None:
+    def _remove(self, session: Session) -> None:
         if socket := self._open.pop(session, None):
             socket.bucket.sockets -= 1
             if socket.timer:
@@ -92,7 +113,7 @@ class SocketRegistry:
         self, access_now: Callable[[str, User | None], Awaitable[Access | None]]
     ) -> None:
         """Close the sockets whose access has changed. If `access_now` gives None, they stay."""
-        sharing: dict[tuple[str, User | None], list[SocketSession]] = {}
+        sharing: dict[tuple[str, User | None], list[Session]] = {}
         for session, socket in self._open.items():
             if not (socket.principal.user and socket.principal.user.unrestricted):
                 sharing.setdefault((socket.agent, socket.principal.user), []).append(session)
@@ -106,14 +127,14 @@ class SocketRegistry:
                         session.hang_up(SIGN_IN_ENDED, "Your access has changed.")
             await asyncio.sleep(_PAUSE_SECONDS)
 
-    def _timer(self, session: SocketSession, principal: Principal) -> asyncio.TimerHandle | None:
+    def _timer(self, session: Session, principal: Principal) -> asyncio.TimerHandle | None:
         if principal.expires == math.inf:
             return None
         now = time.time()
         seconds = min(principal.expires, now + _LONGEST_TIMER_SECONDS) - now
         return asyncio.get_running_loop().call_later(max(seconds, 0.001), self._expire, session)
 
-    def _expire(self, session: SocketSession) -> None:
+    def _expire(self, session: Session) -> None:
         socket = self._open[session]
         if socket.principal.expires <= time.time():
             session.hang_up(SIGN_IN_ENDED, "The sign-in has expired.")

@@ -26,6 +26,7 @@ from actors.ingress.plain_http.exchange import (
     convert,
 )
 from actors.ingress.plain_http.routes import PlainHttp, require_plain_http
+from actors.ingress.plain_http.watched_stream import WatchedStream
 from actors.ingress.request_parts import bearer_token, header
 from actors.ingress.transport.request_body import RequestBody
 from actors.protocol import sse
@@ -63,12 +64,13 @@ class AgentModels:
         route = _ROUTES.get(scope["path"])
         if route is None or scope["method"] != "POST" or self._is_for_gateway(scope):
             return await self._gateway(scope, receive, send)
-        response = ResponseWriter(send, FORMATS[route]() if route in FORMATS else None)
+        stream = WatchedStream(self._control.sockets, send)
+        response = ResponseWriter(stream.send, FORMATS[route]() if route in FORMATS else None)
         try:
             bucket = self._control.quotas.bucket(None, scope)
             body = await RequestBody(scope, receive, self._limit, bucket).read()
             if model := _agent_named_in(body, self._control.settings.models):
-                return await self._answer(model, route, body, response, scope, receive, send)
+                return await self._answer(model, route, body, response, scope, receive, stream)
         except ClientDisconnect:
             return None
         except ModelError as error:
@@ -103,7 +105,7 @@ class AgentModels:
         response: ResponseWriter,
         scope: Scope,
         receive: Receive,
-        send: Send,
+        stream: WatchedStream,
     ) -> None:
         path = paths.PREFIX + quote(model.removeprefix(_PREFIX), safe="/%@")
         target = paths.parse(self._control.app, path.encode())
@@ -116,11 +118,12 @@ class AgentModels:
         inner = {**scope, "path": unquote(path), "raw_path": path.encode(), "headers": headers}
         admitted = await self._control.admit(inner)
         require_plain_http(definition)
-        exchange = self._http.exchange(admitted, scope, receive, send)
+        exchange = self._http.exchange(admitted, scope, receive, stream.send)
         request = (await parse(route, read_headers(scope), body, "", response.format)).body
-        follower = await exchange.chat.follow(_opening(exchange, request))
-        work = _Completion(model, request, follower, response).write()
-        await exchange.relay(follower, work, stops=True)
+        async with stream.watching(admitted, is_reply=True):
+            follower = await exchange.chat.follow(_opening(exchange, request))
+            work = _Completion(model, request, follower, response).write()
+            await exchange.relay(follower, work, stops=True)
 
 
 def _token(scope: Scope) -> str | None:

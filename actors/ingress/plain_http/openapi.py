@@ -82,9 +82,7 @@ def _operation(name: str, method: Method, schemas: dict[tuple[str, str], Json]) 
     signature, result = method.signature, {"schema": schemas[name, "return"]}
     body: Json = {"type": "object", "properties": {}, "required": [], "additionalProperties": False}
     for each in signature.parameters:
-        if each.kind is _Kind.VAR_KEYWORD:
-            body["additionalProperties"] = schemas[name, each.name]
-        elif each.kind is not _Kind.VAR_POSITIONAL:
+        if each.name in signature.positional_names:
             body["properties"][each.name] = schemas[name, each.name]
             body["required"] += [each.name] if each.default is each.empty else []
     is_required = bool(body["required"])

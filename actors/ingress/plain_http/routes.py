@@ -27,7 +27,7 @@ class PlainHttp:
         self._channel = CallChannel(router.ask, access_control.settings.limits.call_seconds)
 
     def exchange(self, admitted: Admitted, scope: Scope, receive: Receive, send: Send) -> Exchange:
-        definition, agent, request, _ = admitted
+        definition, agent, request, *_ = admitted
         chat = RemoteChat(self._channel, agent, request.user)
         url = self._origins.public_url(scope) + path_of(agent)
         return Exchange(definition, chat, request, url, scope, receive, send)
@@ -62,8 +62,9 @@ def may_only_read(definition: AgentDefinition, path: str) -> bool:
 def require_plain_http(definition: AgentDefinition) -> None:
     if not definition.has_plain_http:
         raise Forbidden(
-            f"{definition.cls.__name__} is served only over WebSockets. A class that defines "
-            "on_connect, which plain HTTP does not run, opens it with plain_http = True."
+            f"{definition.cls.__name__} is served only over WebSockets. A class that has "
+            'on_connect or an @on_event("connect"), which plain HTTP does not run, opens it with '
+            "plain_http = True."
         )
 
 

@@ -22,6 +22,7 @@ async def test_arguments_are_a_list_an_object_or_nothing(roost):
     [
         ("add", b'["2"]', 422, "amount"),
         ("add", b'{"other": 1}', 422, "no argument other"),
+        ("add", b'{"reset": true}', 422, "no argument reset"),
         ("add", b"3", 422, "list or object"),
         ("add", b"[" * 100_000, 422, "list or object"),
         ("add", b'{"\xff": 1}', 422, "list or object"),
@@ -91,6 +92,7 @@ async def test_openapi_describes_what_the_caller_may_call(roost):
     validator = jsonschema.Draft202012Validator(schema | {"components": document["components"]})
     assert validator.is_valid({"item": {"name": "tea"}})
     assert not validator.is_valid({"item": {}}) and not validator.is_valid({})
+    assert "reset" not in str(document["paths"]["/_rpc/add"])
     assert "/_rpc/price" not in (await roost.ada.get(RPC)).json()["paths"]
     assert [*(await roost.http_as(User("watcher")).get(RPC)).json()["paths"]] == ["/_rpc/total"]
     assert not roost.is_awake(Till, "a")

@@ -30,9 +30,9 @@ class Till(Agent[Total]):
     authorize = classmethod(by_name)
 
     @rpc
-    def add(self, amount: int = 1, *, times: int = 1) -> int:
+    def add(self, amount: int = 1, times: int = 1, *, reset: bool = False) -> int:
         """Add to the total."""
-        self.state.count += amount * times
+        self.state.count = amount * times + (0 if reset else self.state.count)
         return self.state.count
 
     @rpc(readonly=True)
