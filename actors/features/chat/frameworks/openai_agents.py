@@ -8,6 +8,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any
 
 import httpx2
@@ -15,7 +16,9 @@ import msgspec
 from agents import (
     Agent,
     FunctionTool,
+    InputGuardrailTripwireTriggered,
     OpenAIChatCompletionsModel,
+    OutputGuardrailTripwireTriggered,
     RunConfig,
     Runner,
     RunResult,
@@ -27,7 +30,7 @@ from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 from pydantic_ai.models import ModelRequestParameters
 
-from actors.errors import ModelFailed
+from actors.errors import InvalidInput, ModelFailed, RoostError, UserError
 from actors.features.ai.content import CUT_OFF
 from actors.features.ai.openai_client import openai_client
 from actors.features.chat.frameworks.run import (
@@ -50,16 +53,46 @@ _within: ContextVar[tuple[str, ...]] = ContextVar("within_calls", default=())
 """The ids of the calls that the running code is inside, outermost first."""
 
 
+class _InputRefused(InputGuardrailTripwireTriggered, RoostError):
+    """Code that catches the SDK's error still does. If none does, the user is told."""
+
+    code, status = UserError.code, 400
+
+    def __str__(self) -> str:
+        return "A guardrail refused this message."
+
+
+class _OutputRefused(OutputGuardrailTripwireTriggered, RoostError):
+    code, status = UserError.code, 400
+
+    def __str__(self) -> str:
+        return "A guardrail refused this answer."
+
+
 async def generate(run: Run, agent: Agent[Any], context: Any) -> RunResult | None:
     token = _current.set(agent_run := _AgentRun(run))
     try:
-        return await agent_run.to_end(agent, context)
+        return await agent_run.to_end(_checking_first(agent), context)
+    except (InputGuardrailTripwireTriggered, OutputGuardrailTripwireTriggered) as error:
+        is_input = isinstance(error, InputGuardrailTripwireTriggered)
+        result: Any = error.guardrail_result
+        refusal = _InputRefused(result) if is_input else _OutputRefused(result)
+        refusal.run_data = error.run_data
+        raise refusal from None
     except Exception as error:
         if isinstance(cause := original(error), NoFurtherStep):
             return None
         raise cause from cause.__cause__
     finally:
         _current.reset(token)
+
+
+def _checking_first(agent: Agent[Any]) -> Agent[Any]:
+    """Words stream to the user, so the model must not run beside the guardrails of its input."""
+    if not any(each.run_in_parallel for each in agent.input_guardrails):
+        return agent
+    waited_for = [replace(each, run_in_parallel=False) for each in agent.input_guardrails]
+    return agent.clone(input_guardrails=waited_for)
 
 
 class _AgentRun:
@@ -220,8 +253,11 @@ class _Model(OpenAIChatCompletionsModel):
 
     async def get_response(self, *args: Any, **options: Any) -> Any:
         for tool in options["tools"] if "tools" in options else args[3]:
-            if isinstance(tool, FunctionTool):
-                _guard(tool)
+            if not isinstance(tool, FunctionTool):
+                raise InvalidInput(
+                    f"A reply can use only function tools, and not a {type(tool).__name__}."
+                )
+            _guard(tool)
         return await super().get_response(*args, **options)
 
     def stream_response(self, *args: Any, **options: Any) -> Any:

@@ -1,12 +1,17 @@
 """LangGraph and the OpenAI Agents SDK, unmodified, as replies."""
 
+import asyncio
 from itertools import count
 
 import agents
 import pytest
 from agents.tracing.processors import default_processor
+from langchain_core.messages import AIMessage
+from langgraph.graph import MessagesState, StateGraph
+from langgraph.types import interrupt
 
 from actors.client import Chat
+from actors.errors import CallFailed
 from actors.features.chat.conversation import INTERRUPTED
 from actors.protocol.ui_messages import text_of
 from actors.testing import Call, Failure, Pause, Sandbox
@@ -273,3 +278,67 @@ async def test_the_manuals_example(name):
         await chat.send("Pay.")
         reply = await chat.approve(chat.approvals[0].id)
         assert (outcomes(reply), text_of(reply)) == (["Charged 5 euros."], "Paid.")
+
+
+def running(agent, monkeypatch):
+    monkeypatch.setattr(Sdk, "agent_to_run", staticmethod(lambda: agent))
+    return Sdk
+
+
+@pytest.mark.parametrize(
+    ("agent", "words"),
+    [
+        (StateGraph(MessagesState).add_node("node", lambda state: state), "must be compiled"),
+        (agents.Agent("Finder", tools=[agents.WebSearchTool()]), "not a WebSearchTool"),
+    ],
+    ids=["uncompiled", "hosted"],
+)
+async def test_what_cannot_run_says_why(agent, words, open_chat, monkeypatch):
+    with pytest.raises(CallFailed, match=words):
+        await (await open_chat(running(agent, monkeypatch))).send("Hi.")
+
+
+async def test_an_interrupt_can_ask_for_a_dict(open_chat, monkeypatch):
+    def ask(state):
+        return {"messages": [AIMessage(interrupt("Help?", response_schema=dict)["data"])]}
+
+    chat = await open_chat(running(shops.one_node(ask), monkeypatch))
+    await chat.send("Hi.")
+    assert text_of(await chat.tool_result(chat.tool_calls[0].id, {"data": "Yes."})) == "Yes."
+
+
+async def refuse_homework(context, agent, said):
+    await asyncio.sleep(0.2)  # Time for a model that ran beside it to answer.
+    return agents.GuardrailFunctionOutput(None, "homework" in str(said))
+
+
+async def test_nothing_is_shown_of_an_answer_to_refused_input(roost, open_chat, monkeypatch):
+    desk = shops.clerk.clone(name="Desk", input_guardrails=[agents.InputGuardrail(refuse_homework)])
+    desk.handoffs = [shops.clerk.clone(handoffs=[desk])]
+    chat = await open_chat(running(desk, monkeypatch))
+    roost.model.will(Call("transfer_to_clerk")).will(Call("transfer_to_desk"))
+    roost.model.will(Call("refund")).otherwise = lambda request: "Done."
+    await chat.send("Refund.")
+    assert (text_of(await chat.approve(chat.approvals[0].id)), EFFECTS) == ("Done.", ["refund"])
+
+    with pytest.raises(CallFailed, match="A guardrail refused this message"):
+        await chat.send("Do my homework.")
+    assert (text_of(chat.messages[-1]), len(roost.model.requests)) == ("", 4)
+    assert desk.input_guardrails[0].run_in_parallel
+
+
+async def test_a_tripwire_is_still_the_sdks_error(roost, open_chat, monkeypatch):
+    tutor = agents.Agent("Tutor", output_guardrails=[agents.OutputGuardrail(refuse_homework)])
+
+    async def on_chat(self, reply):
+        try:
+            await reply.generate(tutor)
+        except agents.OutputGuardrailTripwireTriggered as error:
+            RESULTS.append((error.guardrail_result.agent_output, error.run_data.last_agent))
+            raise
+
+    monkeypatch.setattr(Sdk, "on_chat", on_chat)
+    roost.model.will("Your homework.")
+    with pytest.raises(CallFailed, match="A guardrail refused this answer"):
+        await (await open_chat(Sdk)).send("Hi.")
+    assert [("Your homework.", tutor)] == RESULTS

@@ -9,6 +9,7 @@ from typing import Any
 
 from langchain_core.messages import AIMessage, convert_to_messages
 from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.pregel import Pregel
 from langgraph.types import Command
 from openai import APIError, APIStatusError
 
@@ -27,8 +28,10 @@ _OUTPUT = "structured_response"
 
 
 async def generate(run: Run, graph: Any, context: Any) -> Any:
-    if _MESSAGES not in getattr(graph, "channels", ()):
-        raise InvalidInput('A graph must be compiled, and its state must have the key "messages".')
+    if not isinstance(graph, Pregel):
+        raise InvalidInput("A graph must be compiled. Pass generate() the result of compile().")
+    if _MESSAGES not in graph.channels:
+        raise InvalidInput('The graph\'s state must have the key "messages".')
     try:
         return await _GraphRun(run, graph).to_end(context)
     except Exception as error:
