@@ -299,6 +299,8 @@ class Chat:
     def _start(self, reply: Reply, pending: PendingReply, run: _Run) -> Reply:
         if self._session.closed:
             raise self._session.closed
+        if self._session not in self.agent.listeners:  # It would never hear the reply.
+            raise InvalidInput("The chat is not open. Use `async with Chat(agent) as chat`.")
         self._state.error = None
         self._state.pending.append(pending)
         task = self._session.spawn(self._complete(reply, pending, run))

@@ -166,7 +166,7 @@ class Reply:
 
 
 class Chat:
-    """It belongs to the process that made it. Its `tools` run in threads."""
+    """It opens as it is made, and belongs to that process. Its `tools` run in threads."""
 
     def __init__(
         self,
@@ -181,12 +181,15 @@ class Chat:
         self._async = self._thread.get(
             lambda: client.Chat(agent._async, tools=tools, tool_schemas=tool_schemas, body=body)
         )
+        self._thread.run(self._async.__aenter__)
 
     def __enter__(self) -> Self:
-        self._thread.run(self._async.__aenter__)
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._thread.run(self._async.__aexit__)
 
     @property

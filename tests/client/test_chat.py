@@ -248,3 +248,9 @@ async def test_the_chunks_of_a_closed_chat_end_at_once(bot):
 
     with pytest.raises(SocketClosed):
         await asyncio.wait_for(anext(chat.chunks()), 5)
+
+
+async def test_a_chat_that_was_never_opened_says_so(bot):
+    async with opened(bot) as chat:
+        with pytest.raises(InvalidInput, match="async with"):
+            Chat(chat.agent).send("Hi")

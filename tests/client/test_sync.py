@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from actors.client.sync import Chat, connect
-from actors.errors import CallFailed, InvalidInput, Unavailable
+from actors.errors import CallFailed, InvalidInput, NotFound, Unavailable
 from tests.support.docs import examples
 from tests.support.server import DevServer, free_port
 
@@ -87,6 +87,15 @@ def test_a_reply_gives_its_message(url):
         reply = chat.send("Hello")
         assert reply.result(60) == chat.messages[-1]
         assert reply.outcome == "completed"
+
+
+def test_a_chat_needs_no_with(url, tally):
+    with connect(url, "assistant", "cy") as agent:
+        chat = Chat(agent)
+        assert chat.send("Hello").result(60) == chat.messages[-1]
+        chat.close()
+    with pytest.raises(NotFound, match="not a chat agent"):
+        Chat(tally)
 
 
 def test_threads_share_a_client(tally):
