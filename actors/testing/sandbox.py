@@ -23,6 +23,9 @@ from actors.client import AgentClient
 from actors.client.network import Endpoint
 from actors.errors import SetupError
 from actors.features.erasure import NewOrder
+from actors.features.workflows.definition import BaseWorkflow, workflow_definition
+from actors.features.workflows.journal import Journal
+from actors.features.workflows.run import Run
 from actors.ingress.admin import routes
 from actors.ingress.admin.agents.routes import agent_routes
 from actors.ingress.app import IngressApp
@@ -248,12 +251,14 @@ class Sandbox:
             self._hosts.kill(host)
         await asyncio.sleep(0)
 
-    def crash_after_commits(self, count: int, cls: AgentType | None = None) -> None:
+    def crash_after_commits(
+        self, count: int, cls: AgentType | type[BaseWorkflow] | None = None
+    ) -> None:
         """Kill the host that makes the `count`th commit from now, before it is acknowledged."""
 
         def count_down(commit: Commit) -> None:
             nonlocal count
-            count -= cls is None or commit.agent.startswith(f"{definition_of(cls).kind}/")
+            count -= cls is None or self._is_of(cls, commit.agent)
             if count == 0 and (host := self._hosts.holding(commit.agent)):
                 self.store.after_commit = None
                 self._hosts.kill(host)
@@ -312,6 +317,14 @@ class Sandbox:
         """The test's user. If there is none, the app's own `auth=` checks the request."""
         user = self._users.get(header(scope["headers"], _USER_HEADER.encode()) or b"")
         return Principal(user) if user else None
+
+    def _is_of(self, cls: AgentType | type[BaseWorkflow], agent: str) -> bool:
+        if not issubclass(cls, BaseWorkflow):
+            return agent.startswith(f"{definition_of(cls).kind}/")
+        host = self._hosts.holding(agent) if self._is_of(Run, agent) else None
+        instance = host.activations[agent].instance if host else None
+        record = Journal.stored_record(instance) if instance else None
+        return record is not None and record.workflow == workflow_definition(cls).kind
 
     def _is_busy(self) -> bool:
         hosts = self._hosts.by_name.values()

@@ -229,3 +229,19 @@ async def test_a_run_that_has_to_move_finishes_its_step_first():
         assert not host.activations
         assert [step.attempts for step in (await handle.status()).steps] == [1, 1]
     assert calls == [2]
+
+
+@pytest.mark.parametrize("commits", [1, 2])
+async def test_a_crash_can_be_aimed_at_one_workflow(commits):
+    calls = Calls()
+    aimed = job(lambda workflow: workflow.step("one", calls.do, 1), "aimed")
+    other = job(lambda workflow: workflow.step("two", calls.do, 2))
+    async with Sandbox(app_of(aimed, other)) as roost:
+        roost.crash_after_commits(commits, aimed)
+        assert await outcome(roost, other.named(await Desk.named("d").begin())) == ("complete", 2)
+        assert roost.store.after_commit
+
+        run = await aimed.start()
+        await roost.advance(60)
+        assert roost.store.after_commit is None
+        assert await outcome(roost, run) == ("complete", 1)
