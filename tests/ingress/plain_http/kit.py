@@ -75,7 +75,7 @@ ASK_OVER_A2A = """async (url, text) => {
     const client = await new ClientFactory({
         transports: [new JsonRpcTransportFactory({ fetchImpl })],
         cardResolver: new DefaultAgentCardResolver({ fetchImpl }),
-    }).createFromUrl(`${url}/_a2a`, "");
+    }).createFromUrl(`${url}/_a2a/`);
     const message = { messageId: crypto.randomUUID(), role: "ROLE_USER", parts: [{ text }] };
     const events = [];
     const request = a2a.SendMessageRequest.fromJSON({ message });
