@@ -152,7 +152,7 @@ class IngressApp:
         try:
             async with stream.watching(admitted, is_reply=bool(view)):
                 if view is None:
-                    return await HttpExchange(self._router).run(
+                    return await HttpExchange(self._router, is_call=True).run(
                         agent, request, receive, stream.send
                     )
                 exchange = self._plain_http.exchange(admitted, scope, receive, stream.send)

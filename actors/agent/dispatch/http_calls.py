@@ -1,6 +1,7 @@
 """Calls an `@rpc` method for `POST …/_rpc/METHOD`."""
 
 from typing import Any
+from urllib.parse import parse_qs
 
 import msgspec
 
@@ -46,6 +47,10 @@ async def call(
         raise InvalidInput(
             f"The body must be a JSON list or object of arguments: {error!s:.200}"
         ) from None
+    if http.query and not given:  # The method would run with its defaults.
+        query = parse_qs(http.query.decode("latin-1"))
+        if misplaced := query.keys() & method.signature.positional_names:
+            raise InvalidInput(f"Put {min(misplaced)} in the JSON body, and not in the URL.")
     if isinstance(given, list):
         args, kwargs = method.signature.parse([*map(bytes, given)], {})
     else:

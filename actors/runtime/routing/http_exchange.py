@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 from starlette.types import Receive, Send
 
+from actors.protocol import sse
 from actors.protocol.messages import Failure, Http, HttpReply, Part, Result
 from actors.runtime.routing.answer_queue import AnswerQueue
 from actors.runtime.routing.router import Router
@@ -48,10 +49,12 @@ async def send_reply(send: Send, reply: HttpReply) -> None:
 
 
 class HttpExchange:
-    __slots__ = ("_answers", "_disconnect", "_receive", "_router")
+    __slots__ = ("_answers", "_disconnect", "_is_call", "_receive", "_router")
 
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, *, is_call: bool = False) -> None:
+        """A call's stream is of events, so it can tell of a failure. Any other is cut off."""
         self._router = router
+        self._is_call = is_call
         self._disconnect: asyncio.Future[Any] | None = None
         self._answers: AnswerQueue[None] = AnswerQueue()
 
@@ -93,6 +96,9 @@ class HttpExchange:
             if event.waits:
                 self._router.proceed(pending, True)
             event = await self._answers.next()
-        if isinstance(event, Failure):
+        if not isinstance(event, Failure):
+            await send({"type": "http.response.body"})
+        elif self._is_call:
+            await send({"type": "http.response.body", "body": sse.error(event.message, event.code)})
+        else:
             raise StreamBroken(event.message)
-        await send({"type": "http.response.body"})

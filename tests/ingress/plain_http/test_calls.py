@@ -23,6 +23,7 @@ async def test_arguments_are_a_list_an_object_or_nothing(roost):
         ("add", b'["2"]', 422, "amount"),
         ("add", b'{"other": 1}', 422, "no argument other"),
         ("add", b'{"reset": true}', 422, "no argument reset"),
+        ("add?amount=50", b"", 422, "amount in the JSON body"),
         ("add", b"3", 422, "list or object"),
         ("add", b"[" * 100_000, 422, "list or object"),
         ("add", b'{"\xff": 1}', 422, "list or object"),

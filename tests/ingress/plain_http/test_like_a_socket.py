@@ -117,6 +117,14 @@ async def test_a_stream_ends_with_its_users_access(roost, monkeypatch, path):
         assert "Your access has changed." in await rest_of(lines)
 
 
+async def test_a_crash_ends_a_methods_stream_with_an_error_event(roost):
+    async with roost.http.stream("POST", f"{ROOM}/_rpc/ticks") as response:
+        lines = await first_tick(response)
+        await roost.crash(Room, "a")
+        *_, name, data = (await rest_of(lines)).strip().splitlines()
+    assert name == "event: error" and '"code":"outcome_unknown"' in data
+
+
 async def test_a_token_that_expires_ends_a_methods_stream_and_no_reply(roost, monkeypatch):
     brief = bearer(signed(exp=(expiry := time.time() + 3600)))
     async with (
