@@ -107,6 +107,8 @@ class AgentModels:
         receive: Receive,
         stream: WatchedStream,
     ) -> None:
+        if not model.removeprefix(_PREFIX).partition("/")[2]:
+            raise NotFound(f"{model!r:.200} names no agent. Use {_PREFIX}KIND/NAME.")
         path = paths.PREFIX + quote(model.removeprefix(_PREFIX), safe="/%@")
         target = paths.parse(self._control.app, path.encode())
         definition = target.hops[-1][0] if target.hops else target.definition

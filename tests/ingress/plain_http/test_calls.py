@@ -131,3 +131,9 @@ async def test_a_class_can_keep_the_paths_and_the_name_stream(roost):
         watcher = roost.http_as(User("watcher"))
         assert (await watcher.post(f"/agents/older/a/{path}")).status_code == 403
     assert await Older.named("a").stream("hi") == "HI"
+
+
+async def test_a_model_with_no_name_is_told_the_form(roost):
+    asked = {"model": "agent/desk", "messages": [{"role": "user", "content": "Hi"}]}
+    response = await roost.ada.post("/v1/chat/completions", json=asked)
+    assert (response.status_code, "Use agent/KIND/NAME" in response.text) == (404, True)
