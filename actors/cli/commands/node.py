@@ -56,8 +56,7 @@ def promote(
     """Go on with this machine's copy of Redis alone, when the others are lost for good."""
     from actors.provision.cluster import daemon
 
-    daemon.promote(address)
-    start(head=True, address=address)
+    start(head=True, address=daemon.promote(address))
 
 
 @node.command()
@@ -78,7 +77,7 @@ def deploy(entry: str, file: Path | None = None) -> None:
     bundle = file.read_bytes() if file else sys.stdin.buffer.read()
     if file:
         file.unlink()
-    _use_head_environment()
+    _reach_head()
     from actors.provision.cluster import head
 
     head.run(head.deploy(bundle, entry))
@@ -86,7 +85,7 @@ def deploy(entry: str, file: Path | None = None) -> None:
 
 @node.command(hidden=True)
 def rollback() -> None:
-    _use_head_environment()
+    _reach_head()
     from actors.provision.cluster import head
 
     head.run(head.rollback())
@@ -102,10 +101,22 @@ def recover() -> None:
 
 @node.command(hidden=True)
 def doctor() -> None:
-    _use_head_environment()
+    from actors.observability.checks import print_checks
+    from actors.provision.cluster.redundancy import check_outage
+    from actors.runtime.node_environment import node_folder
+
+    print_checks(check_outage(node_folder()))
+    _reach_head()
     from actors.provision.cluster import doctor, head
 
     head.run(doctor.report(), exclusive=False)
+
+
+def _reach_head() -> None:
+    from actors.provision.cluster.daemon import wait_until_joined
+
+    wait_until_joined()
+    _use_head_environment()
 
 
 def _use_head_environment() -> None:

@@ -21,7 +21,12 @@ from actors.errors import SetupError
 from actors.provision.cluster import certificates, handover, redis_group
 from actors.provision.cluster.election import Term, listens
 from actors.provision.cluster.membership import Membership
-from actors.provision.cluster.redis_access import ANSWER_SECONDS, SENTINEL_PORT, RedisAccess
+from actors.provision.cluster.redis_access import (
+    ANSWER_SECONDS,
+    REDIS_PORT,
+    SENTINEL_PORT,
+    RedisAccess,
+)
 from actors.provision.cluster.redis_group import RedisGroup
 from actors.provision.cluster.roster import read_roster
 from actors.provision.files import try_lock, write_private
@@ -47,6 +52,7 @@ NODE_COMMAND = python_command("actors.provision.cluster.node")
 _FROM_THE_AUTOSCALER = ("RAY_OVERRIDE_RESOURCES", "RAY_OVERRIDE_LABELS")
 _TOKEN_FILE = ".ray/auth_token"
 _START_SECONDS = 180
+_JOIN_SECONDS = 60
 _STOP_SECONDS = 30
 _RESTART_SECONDS = 1
 _STEP_SECONDS = 0.4
@@ -264,10 +270,21 @@ def _refuse_another_token(folder: Path) -> None:
         )
 
 
-def promote(address: str | None) -> None:
-    """Stop the node here, and make its copy of Redis the only one."""
+def promote(address: str | None) -> str:
+    """Stop the node here, and make its copy of Redis the only one. Return the node's address."""
+    folder, address = node_folder(), address or _own_address(None)
+    others = [each for each in redis_group.roster_of_copy(folder).members if each != address]
+    # Two copies that both go on would each acknowledge writes that the other never sees.
+    if running := [each for each in others if listens(each, REDIS_PORT)]:
+        raise SetupError(
+            f"Redis still runs on {', '.join(running)}, and may have writes that this copy lacks, "
+            "so nothing was changed. The cluster goes on by itself while two members run, and "
+            "`roost doctor` says what it lacks. To keep only this copy all the same, first run "
+            "`roost node stop` there."
+        )
     stop()
-    redis_group.promote(node_folder(), address or _own_address(None))
+    redis_group.promote(folder, address)
+    return address
 
 
 def stop() -> None:
@@ -283,6 +300,18 @@ def _is_running(wait_seconds: float = 0) -> bool:
     with contextlib.suppress(FileNotFoundError), (node_folder() / "lock").open("r+") as lock:
         return not try_lock(lock, wait_seconds)
     return False
+
+
+def wait_until_joined() -> None:
+    """Wait out a change of head. Ray would wait for minutes for one that has gone."""
+    folder, deadline = node_folder(), time.monotonic() + _JOIN_SECONDS
+    while _is_running() and not (folder / "ready").exists():
+        if time.monotonic() > deadline:
+            raise SetupError(
+                f"This node has not joined its cluster in {_JOIN_SECONDS} s. "
+                f"`roost doctor`, or else {folder / 'node.log'}, says why."
+            )
+        time.sleep(_STEP_SECONDS)
 
 
 def adopt_head_variables() -> None:
@@ -317,12 +346,23 @@ def _own_address(head: str | None) -> str:
             with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as probe:
                 probe.connect((head, RAY_PORT))
                 return str(probe.getsockname()[0])
+        if member := _address_as_member():
+            return member
         if connection := os.environ.get("SSH_CONNECTION"):
             return connection.split()[2]
         return socket.gethostbyname(socket.gethostname())
     except OSError as error:
         problem = f"Cannot reach the head, {head}" if head else "Cannot find this machine's address"
         raise SetupError(f"{problem}: {error.strerror}.") from None
+
+
+def _address_as_member() -> str | None:
+    """The address by which the others know this machine. Its name may give a loopback address."""
+    roster = read_roster(node_folder())
+    if not roster or len(roster.members) == 1:
+        return None
+    own = {each.address for card in psutil.net_if_addrs().values() for each in card}
+    return next((each for each in roster.members if each in own), None)
 
 
 def _ray_token() -> str:

@@ -10,10 +10,12 @@ from actors.ingress.admin.health import NEARLY_FULL, check_app, check_machine
 from actors.observability.checks import Check, print_checks
 from actors.provision.cluster import rollout
 from actors.provision.cluster.redundancy import check_redundancy
+from actors.provision.cluster.releases import ReleaseStore
 from actors.runtime import control_plane
 from actors.runtime.builds import current
 from actors.runtime.node_environment import HEAD_VARIABLE, SLOT, node_folder
 from actors.runtime.placement.nodes import agent_nodes
+from actors.settings.loader import load_settings
 from actors.storage.store import StoreUnavailable
 
 
@@ -27,9 +29,18 @@ async def report() -> None:
             with suppress(StoreUnavailable):  # `check_app` has reported that.
                 checks += _check_nodes(desired, await current.current_number(store))
     else:
-        text = "No app is being served. Run `roost deploy`."
-        checks.append(Check(name="release", ok=False, text=text))
+        checks.append(await check_unserved(ReleaseStore(load_settings(node_folder()))))
     print_checks(checks)
+
+
+async def check_unserved(releases: ReleaseStore) -> Check:
+    text = "No app is being served. Run `roost deploy`."
+    if past := await releases.read():
+        text = (
+            f"The head has not yet brought back the release {past[0].build.id}. It does that by "
+            "itself after it has started. If this lasts, read the head's node.log."
+        )
+    return Check(name="release", ok=False, text=text)
 
 
 def _check_slots() -> Check:

@@ -201,11 +201,16 @@ class RedisGroup:
                     shutil.rmtree(self._folder / "sentinel", ignore_errors=True)
 
 
-def promote(folder: Path, address: str) -> None:
-    """Make the copy of a node that is not running the only one. Others then join it as new."""
+def roster_of_copy(folder: Path) -> Roster:
     roster = read_roster(folder)
     if not roster or data_owner(folder / "redis") != roster.name:
         raise SetupError("This machine has no whole copy of the cluster's Redis.")
+    return roster
+
+
+def promote(folder: Path, address: str) -> None:
+    """Make the copy of a node that is not running the only one. Others then join it as new."""
+    roster = roster_of_copy(folder)
     last = sentinel.remembered(folder / "sentinel", roster.name)
     epoch = (last.epoch if last else 0) + _OVERRULING_STEPS
     sentinel.overrule(folder / "sentinel", Opinion(epoch, address, roster.name))

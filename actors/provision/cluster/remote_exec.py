@@ -20,8 +20,10 @@ from actors.errors import SetupError
 from actors.runtime import ray_private
 
 _BEGIN, _END = "roost-output-begins", "roost-output-ends"
+_JOINED = "roost-node-has-joined"
 _RUNS_A_NODE = (
-    'cd "${ROOST_NODE_FOLDER:-$HOME/.roost-node}" && [ -e ready ] && ! flock -n lock true'
+    'cd "${ROOST_NODE_FOLDER:-$HOME/.roost-node}" && ! flock -n lock true && '
+    f"if [ -e ready ]; then echo {_JOINED}; fi"
 )
 _CONNECT_SECONDS = 5
 
@@ -60,20 +62,28 @@ def run_on_head(config: Path, command: list[str], bundle: bytes) -> int:
 
 
 def _ssh_machine(file: Path) -> Any:
-    """Ray's command runner for the first of the file's SSH machines that runs a node, if any."""
+    """Ray's command runner for one of the file's SSH machines, or None in a cloud.
+
+    A node that has joined the cluster is best. One that has not can wait for that, or say why.
+    """
     config = yaml.safe_load(file.read_text())
     given = config["provider"]
     if given["type"] != "local" or "head_ip" not in given:
         return None
     provider = ray_private.node_provider(config)
-    for host in (given["head_ip"], *given["worker_ips"]):
+    hosts, waiting = [given["head_ip"], *given["worker_ips"]], []
+    for host in hosts:
         machine = provider.get_command_runner(
             "", host, config["auth"], config["cluster_name"], subprocess, False
         )
         with contextlib.suppress(Exception):
-            machine.run(f"({_RUNS_A_NODE}) 2>&1", _CONNECT_SECONDS, with_output=True)
-            return machine
-    return None
+            answer = machine.run(f"({_RUNS_A_NODE}) 2>&1", _CONNECT_SECONDS, with_output=True)
+            if _JOINED.encode() in answer:
+                return machine
+            waiting.append(machine)
+    if not waiting:
+        raise SetupError(f"none of {', '.join(hosts)} answers to SSH and runs a node")
+    return waiting[0]
 
 
 def _copy(config: Path, machine: Any, bundle: bytes) -> str:

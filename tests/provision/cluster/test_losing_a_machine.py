@@ -8,9 +8,10 @@ import sys
 import pytest
 import redis
 
+from actors.provision.cluster import daemon
 from actors.provision.cluster.election import key
 from actors.provision.cluster.redis_access import REDIS_PORT, SENTINEL_PORT
-from actors.provision.cluster.redis_group import promote
+from actors.provision.cluster.redundancy import check_outage
 from actors.provision.local import key_file
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
@@ -69,7 +70,7 @@ def test_an_old_head_grows_to_three_and_is_then_lost_with_its_disk(tmp_path):
         ] * 3
 
 
-def test_a_spare_replaces_a_lost_member_and_a_last_one_can_go_on_alone(tmp_path):
+def test_a_spare_replaces_a_lost_member_and_a_last_one_can_go_on_alone(tmp_path, monkeypatch):
     with nodes(tmp_path, 4) as (first, second, third, spare):
         first.start(LOST_SECONDS="4")
         second.start(first)
@@ -77,6 +78,12 @@ def test_a_spare_replaces_a_lost_member_and_a_last_one_can_go_on_alone(tmp_path)
         until_whole(first, second, third)
         spare.start(first)
         first.redis("SET", "kept", "yes")
+
+        refusal = f"Redis still runs on {first.address}, {third.address}"
+        assert refusal in second.refusal("promote", f"--address={second.address}")
+        assert "no whole copy" in spare.refusal("promote", f"--address={spare.address}")
+        assert not second.has_ended and not spare.has_ended
+        assert not list(check_outage(second.folder))
 
         third.kill()
         until_whole(first, second, spare)
@@ -89,12 +96,17 @@ def test_a_spare_replaces_a_lost_member_and_a_last_one_can_go_on_alone(tmp_path)
         for each in (first, second, third, spare):
             each.kill()
         second.start(first)
+        (outage,) = wait_until(lambda: list(check_outage(second.folder)))
+        assert f"{first.address} and {spare.address} do not answer" in outage.text
         spare.start(first)
         wait_until(lambda: f"primary, on {first.address}, does not answer" in second.log[-100:])
         assert (second.role, spare.role) == (None, None)
+        advice = second.refusal("doctor")
+        assert f"on {first.address}, does not answer" in advice and "roost node promote" in advice
 
         second.kill()
-        promote(second.folder, second.address)
+        monkeypatch.setenv("ROOST_NODE_FOLDER", str(second.folder))
+        daemon.promote(second.address)
         second.start()
         third.start(second)
         assert until_whole(second, third, spare)[0] is second

@@ -50,6 +50,15 @@ class Node:
                 stderr=subprocess.STDOUT,
             )
 
+    def refusal(self, *arguments):
+        """What a command that must fail prints, when it is run beside the node."""
+        command = [sys.executable, "-m", __name__, "node", *arguments]
+        done = subprocess.run(
+            command, env={"HOME": str(self.home)}, cwd=REPO, capture_output=True, text=True
+        )
+        assert done.returncode == 1
+        return done.stdout + done.stderr
+
     @property
     def log(self):
         return self.home.with_suffix(".log").read_text()
