@@ -12,7 +12,7 @@ from langchain_core.messages import AIMessage
 from langchain_core.tools import tool
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from langgraph.types import interrupt
+from langgraph.types import RetryPolicy, interrupt
 
 from actors import App, ChatAgent, langchain_model
 from actors.testing import Call
@@ -72,6 +72,26 @@ class ByHand(Shop):
         graph = StateGraph(MessagesState)
         graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
         graph.add_node("tools", ToolNode(tools))
+        graph.add_edge(START, "model").add_edge("tools", "model")
+        return graph.add_conditional_edges("model", tools_condition).compile()
+
+
+async def track() -> str:
+    """Its first try fails."""
+    EFFECTS.append("track")
+    if EFFECTS.count("track") == 1:
+        raise ConnectionError
+    return "Found."
+
+
+class Retrying(Shop):
+    def agent_to_run(self):
+        tools, model = ToolNode([charge, ship, track]), langchain_model()
+        graph = StateGraph(MessagesState)
+        graph.add_node("model", lambda state: {"messages": [model.invoke(state["messages"])]})
+        graph.add_node(
+            "tools", tools, retry_policy=RetryPolicy(initial_interval=0.05, jitter=False)
+        )
         graph.add_edge(START, "model").add_edge("tools", "model")
         return graph.add_conditional_edges("model", tools_condition).compile()
 
@@ -165,4 +185,4 @@ def by_results(request):
     return "All is done."
 
 
-app = App([Prebuilt, ByHand, Sdk, Reception, Counting, Asking, Nested, OwnToolNode])
+app = App([Retrying, Prebuilt, ByHand, Sdk, Reception, Counting, Asking, Nested, OwnToolNode])

@@ -217,6 +217,26 @@ async def test_the_gateways_error_is_shown(shop, roost, open_chat):
         await (await open_chat(shop)).send("Hi.")
 
 
+@each_shop
+async def test_trying_again_repeats_no_call(shop, roost, open_chat):
+    roost.model.will(Call("charge", {"euros": 5})).will(Failure("Down.")).will("Paid.")
+    chat = await open_chat(shop)
+    with pytest.raises(Exception, match="Down"):
+        await chat.send("Pay.")
+    assert text_of(await chat.retry()) == "Paid."
+    assert roost.model.requests[-1].messages[-1]["content"] == "Charged 5."
+    assert EFFECTS == ["charge"]
+
+
+async def test_a_nodes_retry_policy_repeats_only_the_call_that_failed(roost, open_chat):
+    calls = [Call("charge", {"euros": 5}), Call("ship", {"seconds": 0.3}), Call("track")]
+    roost.model.will(*calls).will("Done.")
+    await (await open_chat(shops.Retrying)).send("Go.")
+    assert sorted(EFFECTS) == ["charge", "ship", "track", "track"]
+    told = [each["content"] for each in roost.model.requests[-1].messages[-3:]]
+    assert told == ["Charged 5.", "Shipped.", "Found."]
+
+
 async def test_a_subgraph_may_be_invoked_from_a_thread(roost, open_chat):
     roost.model.will(Call("charge", {"euros": 5})).will(Call("refund")).will("Done.")
     chat = await open_chat(shops.Nested, "in-a-thread")

@@ -26,6 +26,8 @@ from actors.features.chat.store.reply_steps import RETURNED
 from actors.protocol.ui_messages import Chunk, tool_name
 
 in_tool: ContextVar[bool] = ContextVar("in_tool", default=False)
+_in_this_try: ContextVar[Counter[str]] = ContextVar("in_this_try")
+"""How often the running try of a `ToolNode` has begun each call. A model may send one twice."""
 
 _TASK = "langgraph_checkpoint_ns"
 
@@ -42,6 +44,7 @@ class Tools(BaseCallbackHandler):
         self._running: dict[UUID, Chunk] = {}
         self._uses: Counter[str] = Counter()
         self._tasks: set[asyncio.Task[Any]] = set()
+        self._tried: dict[tuple[str, int], tuple[asyncio.Task[Any], Chunk]] = {}
         self.interrupted: dict[str, str] = {}
         """The id of the call that raised each interrupt."""
 
@@ -68,8 +71,6 @@ class Tools(BaseCallbackHandler):
     def _durable(self, node: ToolNode) -> Any:
         async def run_one(call: Any, input_type: Any, runtime: Any) -> Any:
             result: Any = None
-            if own := asyncio.current_task():
-                self._tasks.add(own)
 
             async def work() -> tuple[bytes, list[Chunk]]:
                 nonlocal result
@@ -83,7 +84,7 @@ class Tools(BaseCallbackHandler):
                 return self._checkpointer.dump([result]), _shown(chunk["toolCallId"], result)
 
             task = runtime.config["metadata"].get(_TASK)
-            chunk = await self._chunk(task, call["id"], call["name"], call["args"])
+            chunk = await self._chunk_of_try(task, call)
             metadata = getattr(node.tools_by_name.get(call["name"]), "metadata", None) or {}
             questions = Questions(self._run, self._checkpointer, chunk["toolCallId"])
             await questions.load()
@@ -101,9 +102,30 @@ class Tools(BaseCallbackHandler):
                 raise
             return result if stored is None else self._checkpointer.load(stored)[0]
 
+        async def run_all(*args: Any, **options: Any) -> Any:
+            _in_this_try.set(Counter())
+            return await durable._afunc(*args, **options)
+
         durable: Any = copy.copy(node)
-        durable.afunc, durable._arun_one = durable._afunc, run_one
+        durable.afunc, durable._arun_one = run_all, run_one
         return durable
+
+    async def _chunk_of_try(self, task: object, call: Any) -> Chunk:
+        """When a node is tried again, as by its `RetryPolicy`, only a call that raised is new."""
+        about, own = (task, call["id"], call["name"], call["args"]), asyncio.current_task()
+        assert own
+        self._tasks.add(own)
+        key, counts = self._run.id_for(*about), _in_this_try.get()
+        counts[key] += 1
+        place, chunk = (key, counts[key]), None
+        if place in self._tried:
+            earlier, chunk = self._tried[place]
+            await asyncio.wait([earlier])
+            error = None if earlier.cancelled() else earlier.exception()
+            if error and not isinstance(error, GraphBubbleUp):
+                chunk = None
+        self._tried[place] = own, (chunk := chunk or await self._chunk(*about))
+        return chunk
 
     async def _paused(self, call: Chunk, error: GraphBubbleUp) -> None:
         if isinstance(error, GraphInterrupt):
