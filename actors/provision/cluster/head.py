@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import os
 import signal
+import tomllib
 from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
@@ -87,7 +88,8 @@ def _release_store() -> ReleaseStore:
 
 async def _replace(releases: ReleaseStore, old: Release | None, new: Release) -> None:
     before = control_plane.desired_state()
-    desired = _desired_state(new, await releases.root_of(new))
+    desired = _desired_state(new, root := await releases.root_of(new))
+    mention_unused_redis(root, desired.settings)
     await rollout.prepare(desired.settings, new.build)
     try:
         await asyncio.to_thread(_deploy_models, before, desired)
@@ -104,6 +106,16 @@ async def _replace(releases: ReleaseStore, old: Release | None, new: Release) ->
     say(f"{desired.app_name} {new.build.id} is served on port {port} of {addresses}.")
     if before and before.generation != desired.generation:
         say("Settings or packages changed, so each ingress was replaced and clients reconnect.")
+
+
+def mention_unused_redis(root: Path, settings: Settings) -> None:
+    """Or else the operator would believe that the data is in that Redis, and back that one up."""
+    named = tomllib.loads(read_text(root / FILE_NAME)).get("redis_url")
+    if named and named != settings.redis_url:
+        say(
+            f"The redis_url in {FILE_NAME} is not used. A cluster keeps its data in its own "
+            "Redis, or in the one that its nodes are given as ROOST_REDIS_URL."
+        )
 
 
 def _desired_state(release: Release, root: Path) -> control_plane.DesiredState:

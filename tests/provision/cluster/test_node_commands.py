@@ -8,10 +8,11 @@ import pytest
 import yaml
 
 from actors.errors import SetupError
-from actors.provision.cluster import daemon, doctor, remote_exec
+from actors.provision.cluster import daemon, doctor, head, remote_exec
 from actors.provision.cluster.redis_member import mark_as_whole
 from actors.provision.cluster.roster import Roster, read_roster, save_roster
 from actors.provision.files import try_lock
+from actors.settings.loader import load_settings
 
 
 @pytest.fixture
@@ -46,6 +47,21 @@ async def test_the_doctor_asks_for_a_deploy_only_if_there_has_been_none():
 
     assert "Run `roost deploy`" in (await doctor.check_unserved(releases)).text
     assert "not yet brought back the release abc" in (await doctor.check_unserved(releases)).text
+
+
+@pytest.mark.parametrize(
+    ("host", "is_unused"), [(None, False), ("cluster", False), ("other", True)]
+)
+def test_a_deploy_says_that_the_apps_redis_url_is_not_used(
+    tmp_path, monkeypatch, capsys, host, is_unused
+):
+    monkeypatch.setenv("ROOST_REDIS_URL", "redis://cluster")
+    if host:
+        (tmp_path / "roost.toml").write_text(f'redis_url = "redis://{host}"')
+
+    head.mention_unused_redis(tmp_path, load_settings(tmp_path))
+
+    assert ("is not used" in "".join(capsys.readouterr())) == is_unused
 
 
 @pytest.mark.needs("flock")
