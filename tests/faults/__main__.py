@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import itertools
 import os
+import shutil
 import sys
 import tempfile
 import time
@@ -77,6 +78,14 @@ def store_rig(options, _):
         yield prepare
 
 
+def keep_logs(nemesis, seed):
+    if nemesis.machines:
+        kept = tempfile.mkdtemp(prefix=f"round-{seed}-")
+        for log in nemesis.machines.folder.glob("*/*.log"):
+            shutil.copy(log, Path(kept, f"{log.parent.name}-{log.name}"))
+        print(f"The logs of process {os.getpid()}'s Redis are in {kept}", flush=True)
+
+
 def kinds(options):
     if options.only:
         return dict.fromkeys(options.only, 1)
@@ -106,9 +115,12 @@ def run_rig(options, number, placement=None):
                     found = asyncio.run(one_round(workload, nemesis, faults, deadline))
                 except Exception:
                     traceback.print_exc()
+                    keep_logs(nemesis, seed)
                     report.unjudged += Counter(faults[: sum(map(len, nemesis.waits.values())) + 1])
                     break
                 print(f"Round {seed}: {found.count} faults, wrong: {found.wrong}", flush=True)
+                if found.wrong:
+                    keep_logs(nemesis, seed)
                 report.add(found)
     return report
 

@@ -9,6 +9,7 @@ import redis
 
 from tests.faults.machines import NAME
 from tests.faults.network import Switch
+from tests.support.waiting import eventually
 
 WEIGHTS = {
     "lose_primary": 6,
@@ -17,7 +18,7 @@ WEIGHTS = {
     "cut_off_primary": 3,
     "isolate_primary": 3,
     "thaw_in_failover": 6,
-    "hide_promotion": 3,
+    "thaw_after_hidden_failover": 3,
     "order_failover": 2,
     "lose_replica": 3,
     "freeze_replica": 2,
@@ -90,19 +91,9 @@ class Failovers:
                     later.enter_context(self._switch.cut(leader, rest))
             await asyncio.sleep(self._dice.uniform(0.5, 1.2))
 
-    async def hide_promotion(self, primary, replicas):
-        """A replica is promoted, and is at once cut off with the only Sentinel that knows of it.
-
-        To the others, the primary has only stalled, and a replica is down.
-        """
-        with contextlib.ExitStack() as later:
-            with frozen(primary.server.pid):
-                promoted = await self._promotion(replicas)
-                hidden = await asyncio.to_thread(self._machines.leading_sentinels)
-                hidden.add(promoted.server.address)
-                rest = {Switch.CLIENTS, *_addresses(self._machines.all)} - hidden
-                later.enter_context(self._switch.cut(hidden, rest))
-            await asyncio.sleep(3.5)
+    async def thaw_after_hidden_failover(self, *_):
+        async with hidden_failover(self._machines):
+            await asyncio.sleep(self._dice.uniform(0.5, 1.5))
 
     async def order_failover(self, primary, replicas):
         """The primary is healthy throughout, and does not learn that it has been replaced."""
@@ -141,6 +132,42 @@ class Failovers:
                     if await asyncio.to_thread(each.server.role) == "master":
                         return each
                 await asyncio.sleep(0.005)
+
+
+@contextlib.asynccontextmanager
+async def hidden_failover(machines):
+    """A Sentinel has promoted a replica, and crashed before it told anyone. It returns afterwards.
+
+    Meanwhile the others hear from the old primary again, and take the promoted replica for down.
+    """
+
+    def simulate(failure):
+        for each in machines.all:
+            with contextlib.suppress(redis.ConnectionError):
+                each.sentinel.client.execute_command("SENTINEL", "SIMULATE-FAILURE", failure)
+
+    def crashed():
+        return [each for each in machines.all if not each.sentinel.is_running]
+
+    def is_hidden():
+        others = [each.sentinel.client for each in machines.all if each.sentinel.is_running]
+        seen = [replica for each in others for replica in each.sentinel_slaves(NAME)]
+        return all(each["is_sdown"] for each in seen if each["port"] in ports)
+
+    primary = await asyncio.to_thread(machines.primary)
+    await asyncio.to_thread(simulate, "crash-after-promotion")
+    with frozen(primary.server.pid):
+        await eventually(crashed)
+    await asyncio.to_thread(simulate, "help")  # This also switches it off.
+    promoted = [each.server for each in machines.others(primary) if each.server.role() == "master"]
+    ports = {each.port for each in promoted}
+    with contextlib.ExitStack() as stalls:
+        for each in promoted:
+            stalls.enter_context(frozen(each.pid))
+        await eventually(lambda: asyncio.to_thread(is_hidden))
+        yield
+    for each in crashed():
+        await asyncio.to_thread(each.start_sentinel)
 
 
 @contextlib.contextmanager

@@ -1,6 +1,7 @@
 """A run of many faults, with its report."""
 
 import math
+import os
 import statistics
 import time
 from collections import Counter, defaultdict
@@ -50,8 +51,9 @@ async def one_round(workload, nemesis, faults, deadline=math.inf):
         for fault in faults:
             if time.monotonic() > deadline:
                 break
+            began = f"{time.strftime('%X')} ({time.monotonic():.2f}) in process {os.getpid()}"
             await nemesis.inflict(fault)
-            print(f"{fault} {nemesis.waits[fault][-1]:.2f} s", flush=True)
+            print(f"{fault} {nemesis.waits[fault][-1]:.2f} s, from {began}", flush=True)
     report = Report(defaultdict(list, nemesis.waits), wrong=await workload.faults())
     calls = [each for history in workload.histories.values() for each in history]
     report.calls, report.unanswered = len(calls), sum(each.value is None for each in calls)

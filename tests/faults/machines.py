@@ -4,6 +4,9 @@ Its settings are those that the manual gives, read from the manual.
 """
 
 import contextlib
+import ipaddress
+import itertools
+import os
 import re
 import shutil
 import subprocess
@@ -17,10 +20,11 @@ from actors.provision.local.redis_program import find_redis
 from tests.faults.network import Switch
 from tests.support.paths import REPO
 from tests.support.programs import from_conda_forge
-from tests.support.server import free_port
 from tests.support.waiting import wait_until
 
 NAME = "main"
+
+_ports = itertools.count(16400)
 
 _PROGRAMS = {
     "Redis": find_redis,
@@ -38,36 +42,45 @@ class Process:
 
     def __init__(self, program, folder, address, switch):
         self.folder, self.address = folder, address
-        self.own_port = free_port()
-        self.port = switch.route(address, self.own_port) if switch else self.own_port
+        # No other process listens at this address, so none can take the port of a killed server.
+        self.own_host = str(ipaddress.ip_address("127.64.0.0") + os.getpid())
+        self.own_port = next(_ports)
+        self.host, self.port = own = self.own_host, self.own_port
+        if switch:
+            self.host, self.port = Switch.CLIENTS, switch.route(address, own)
         options = {"protocol": 2, "retry": Retry(NoBackoff(), 0), "socket_timeout": 2}
-        self.client = redis.Redis("127.0.0.1", self.own_port, **options)
+        self.client = redis.Redis(*own, **options)
+        self._log = folder.with_suffix(".log")  # It outlives the disk.
         self._command, self._process = [program, "redis.conf"], None
 
     @property
     def pid(self):
         return self._process.pid
 
+    @property
+    def is_running(self):
+        return self._process is not None and self._process.poll() is None
+
     def install(self, *settings):
         """Give it a new disk."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self.folder.mkdir(parents=True)
-        lines = ["bind 127.0.0.1", f"port {self.own_port}", "logfile log", "protected-mode no"]
-        lines += [f"bind-source-addr {self.address}", *settings]
+        lines = [f"bind {self.own_host}", f"port {self.own_port}", "protected-mode no"]
+        lines += [f'logfile "{self._log}"', f"bind-source-addr {self.address}", *settings]
         (self.folder / "redis.conf").write_text("\n".join(lines) + "\n")
 
     def start(self, *arguments):
         self._process = subprocess.Popen([*self._command, *arguments], cwd=self.folder)
 
         def answers():
-            assert self._process.poll() is None, (self.folder / "log").read_text()
+            assert self._process.poll() is None, self._log.read_text()
             with contextlib.suppress(redis.RedisError):
                 return self.client.ping()
 
         wait_until(answers)
 
     def kill(self):
-        if self._process and self._process.poll() is None:
+        if self.is_running:
             children = psutil.Process(self.pid).children()
             self._process.kill()
             for child in children:
@@ -98,7 +111,8 @@ class Machine:
         self.sentinel.client.execute_command("SENTINEL", "DEBUG", "tilt-period", 1000)
 
     def install_server(self, *more):
-        announced = ("replica-announce-ip 127.0.0.1", f"replica-announce-port {self.server.port}")
+        host, port = self.server.host, self.server.port
+        announced = (f"replica-announce-ip {host}", f"replica-announce-port {port}")
         settings = [*_from_manual("appendfsync"), *_from_manual("repl-timeout"), 'save ""']
         self.server.install(*settings, *announced, *more)
         self.server.start()
@@ -112,10 +126,11 @@ class Machines(contextlib.ExitStack):
         program = _PROGRAMS[product]()
         self.switch = self.enter_context(Switch()) if has_switch else None
         self.all = [Machine(n, program, folder / str(n), self.switch) for n in range(3)]
-        self._haste = haste
+        self.folder = folder
+        self._haste, self._host = haste, self.all[0].server.host
         for machine in self.all:
             self.callback(machine.kill)
-        hosts = ",".join(f"127.0.0.1:{each.sentinel.port}" for each in self.all)
+        hosts = ",".join(f"{self._host}:{each.sentinel.port}" for each in self.all)
         self.url = f"redis+sentinel://{hosts}/{NAME}"
 
     def __enter__(self):
@@ -124,7 +139,7 @@ class Machines(contextlib.ExitStack):
             on_failure.callback(self.close)
             first.install_server()
             for machine in others:
-                machine.install_server(f"replicaof 127.0.0.1 {first.server.port}")
+                machine.install_server(f"replicaof {self._host} {first.server.port}")
             for machine in self.all:
                 self._install_sentinel(machine, first)
             self.settle()
@@ -136,7 +151,7 @@ class Machines(contextlib.ExitStack):
         """In place of the three, one server with no replica and no Sentinel, to compare with."""
         with contextlib.closing(self):
             self.all[0].install_server()
-            self.url = f"redis://127.0.0.1:{self.all[0].server.port}"
+            self.url = f"redis://{self._host}:{self.all[0].server.port}"
             yield self
 
     def primary(self):
@@ -161,7 +176,7 @@ class Machines(contextlib.ExitStack):
     def replace(self, machine):
         """A machine that was lost comes back with a new disk."""
         primary = self.primary()
-        machine.install_server(f"replicaof 127.0.0.1 {primary.server.port}")
+        machine.install_server(f"replicaof {self._host} {primary.server.port}")
         self._install_sentinel(machine, primary)
 
     def restart_all(self):
@@ -188,7 +203,7 @@ class Machines(contextlib.ExitStack):
             with contextlib.suppress(redis.RedisError):
                 for each in self.others(primary):
                     if each.server.role() == "master":  # The Sentinels would take 8 s to do this.
-                        each.server.client.replicaof("127.0.0.1", primary.server.port)
+                        each.server.client.replicaof(self._host, primary.server.port)
                         each.server.client.config_rewrite()
                 return self._are_in_step(primary)
 
@@ -212,19 +227,20 @@ class Machines(contextlib.ExitStack):
     def _install_sentinel(self, machine, primary):
         text = "\n".join(_from_manual("sentinel monitor"))
         text = text.replace("NAME 1500", f"NAME {(1500 + 250 * machine.number) // self._haste}")
-        text = text.replace("NAME", NAME).replace("HOST PORT", f"127.0.0.1 {primary.server.port}")
+        text = text.replace("NAME", NAME)
+        text = text.replace("HOST PORT", f"{self._host} {primary.server.port}")
         known = [
-            f"sentinel known-replica {NAME} 127.0.0.1 {each.server.port}"
+            f"sentinel known-replica {NAME} {self._host} {each.server.port}"
             for each in self.others(primary)
         ] + [
-            f"sentinel known-sentinel {NAME} 127.0.0.1 {each.sentinel.port} {each.number:040}"
+            f"sentinel known-sentinel {NAME} {self._host} {each.sentinel.port} {each.number:040}"
             for each in self.others(machine)
         ]
         machine.sentinel.install(
             text,
             *known,
             f"sentinel myid {machine.number:040}",
-            "sentinel announce-ip 127.0.0.1",
+            f"sentinel announce-ip {self._host}",
             f"sentinel announce-port {machine.sentinel.port}",
         )
         machine.start_sentinel()

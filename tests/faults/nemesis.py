@@ -65,11 +65,11 @@ class StoreNemesis:
     def __init__(self, machines, workload, seed):
         self.waits = defaultdict(list)
         """For each kind of fault, the seconds from its start until every agent had answered."""
-        self._machines, self._workload = machines, workload
+        self.machines, self._workload = machines, workload
         self._dice = random.Random(seed)
 
     async def inflict(self, fault):
-        faults = failovers.Failovers(self._machines, self._workload.recovered, self._dice)
+        faults = failovers.Failovers(self.machines, self._workload.recovered, self._dice)
         wait = await faults.inflict(fault)
         self.waits[fault].append(wait)
 
@@ -91,8 +91,8 @@ class Nemesis(StoreNemesis):
         await getattr(self, fault)()
         await self._workload.recovered()
         self.waits[fault].append(time.monotonic() - self._began)
-        if self._machines and "redis" in fault:  # A long pause brings a failover.
-            await asyncio.to_thread(self._machines.settle)
+        if self.machines and "redis" in fault:  # A long pause brings a failover.
+            await asyncio.to_thread(self.machines.settle)
 
     async def kill_actor(self):
         self._kill((await self._actor("recorder/sink"))[1])
@@ -155,11 +155,11 @@ class Nemesis(StoreNemesis):
             await asyncio.sleep(0.02)
 
     async def kill_everything(self):
-        if self._machines:
+        if self.machines:
             await asyncio.to_thread(self._rig.server.kill_everything)
-            await asyncio.to_thread(self._machines.restart_all)
+            await asyncio.to_thread(self.machines.restart_all)
             await asyncio.to_thread(self._rig.server.start)
-            await asyncio.to_thread(self._machines.settle)
+            await asyncio.to_thread(self.machines.settle)
             return
         await self.kill_redis()
         await asyncio.to_thread(self._rig.server.kill_everything)

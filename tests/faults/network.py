@@ -108,9 +108,9 @@ class Switch(_Relays):
         """Pairs of sets of addresses. Bytes between the two sets wait."""
         self._dialled = {}
 
-    def route(self, address, port):
-        """Return a port that leads to the server with that address, which listens on `port`."""
-        self._listen(asyncio.start_server(partial(self._serve, address, port), self.CLIENTS, 0))
+    def route(self, address, own):
+        """Return a port that leads to the server with that address, which listens at `own`."""
+        self._listen(asyncio.start_server(partial(self._serve, address, own), self.CLIENTS, 0))
         return self._servers[-1].sockets[0].getsockname()[1]
 
     @contextlib.contextmanager
@@ -131,7 +131,7 @@ class Switch(_Relays):
     def _ports(self):
         return {each.getsockname()[1] for server in self._servers for each in server.sockets}
 
-    async def _serve(self, target, port, reader, writer):
+    async def _serve(self, target, own, reader, writer):
         source, source_port = writer.get_extra_info("peername")
         owners, opened_at = {EVERYONE: True}, time.monotonic()
 
@@ -146,7 +146,7 @@ class Switch(_Relays):
                 owners[pid] = source_port in self._ports_of(pid, opened_at)
             return any(owners[pid] for pid in stalled)
 
-        await self._relay(reader, writer, asyncio.open_connection(self.CLIENTS, port), is_held)
+        await self._relay(reader, writer, asyncio.open_connection(*own), is_held)
 
     def _ports_of(self, pid, since):
         """Asking is slow, and holds up the switch, so one answer serves all older connections."""
