@@ -19,6 +19,7 @@ WEIGHTS = {
     "isolate_primary": 3,
     "thaw_in_failover": 6,
     "thaw_after_hidden_failover": 3,
+    "hide_promotion": 3,
     "order_failover": 2,
     "lose_replica": 3,
     "freeze_replica": 2,
@@ -94,6 +95,20 @@ class Failovers:
     async def thaw_after_hidden_failover(self, *_):
         async with hidden_failover(self._machines):
             await asyncio.sleep(self._dice.uniform(0.5, 1.5))
+
+    async def hide_promotion(self, primary, replicas):
+        """A replica is promoted, and is at once cut off with the only Sentinel that knows of it.
+
+        To the others, the primary has only stalled, and a replica is down.
+        """
+        with contextlib.ExitStack() as later:
+            with frozen(primary.server.pid):
+                promoted = await self._promotion(replicas)
+                hidden = await asyncio.to_thread(self._machines.leading_sentinels)
+                hidden.add(promoted.server.address)
+                rest = {Switch.CLIENTS, *_addresses(self._machines.all)} - hidden
+                later.enter_context(self._switch.cut(hidden, rest))
+            await asyncio.sleep(3.5)
 
     async def order_failover(self, primary, replicas):
         """The primary is healthy throughout, and does not learn that it has been replaced."""

@@ -6,17 +6,19 @@ from contextlib import closing
 import pytest
 
 from actors.errors import SetupError
-from actors.storage.redis.address import RedisAddress
+from actors.storage.redis import replication
+from actors.storage.redis.address import Node, RedisAddress
 from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.replication import NOTHING, Need
 from actors.storage.redis.store import RedisStore
 from actors.storage.redis.topology import Topology
-from tests.faults.failovers import frozen
+from actors.storage.store import StoreUnavailable, retry_until
+from tests.faults.failovers import frozen, hidden_failover
 from tests.faults.machines import NAME, Machines
 from tests.faults.nemesis import StoreNemesis
 from tests.faults.store_workload import StoreWorkload
-from tests.storage.servers import check
-from tests.support.waiting import wait_until
+from tests.storage.servers import check, opened
+from tests.support.waiting import eventually, wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -57,27 +59,38 @@ async def test_a_read_in_a_thread_follows_the_failover_of_a_frozen_primary(machi
     await asyncio.to_thread(machines.settle)
 
 
+async def test_an_old_primary_answers_nothing_while_a_failover_is_hidden(machines, monkeypatch):
+    with opened(machines.url) as store:
+        records = RedisAppStore(store)
+        await records.put("a", b"1", 600)
+        async with hidden_failover(machines):
+            with monkeypatch.context() as patch, pytest.raises(StoreUnavailable):
+                patch.setattr(replication, "SECONDS", 1)
+                await records.put("b", b"1", 600)
+        await asyncio.to_thread(machines.settle)
+        assert await retry_until(lambda: records.get("a"), 60) == b"1"
+
+
+async def test_an_election_that_failed_does_not_stop_writes_when_a_machine_is_lost(machines):
+    """Not even those of a process that never heard from all the Sentinels."""
+    primary = machines.primary()
+    lost, voter = machines.others(primary)
+    epoch = voter.sentinel.client.sentinel_master(NAME)["config-epoch"] + 100
+    vote = (primary.server.host, primary.server.port, epoch, f"{lost.number:040}")
+    voter.sentinel.client.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *vote)
+    witness, newcomer = (Topology(RedisAddress(machines.url)) for _ in range(2))
+    wait_until(lambda: witness.find() and primary.server.client.get("roost-failed-election"))
+
+    lost.kill()
+    left = {Node(voter.server.host, voter.server.port)}
+    await eventually(lambda: newcomer.find()[0].enough, left)
+
+    machines.replace(lost)
+    machines.settle()
+
+
 async def test_nothing_is_lost_with_any_one_machine(machines):
     assert await faults_found(machines, "lose_replica", "lose_primary", "thaw_in_failover") == []
-
-
-async def test_nothing_is_lost_when_a_failover_ends_unseen(machines):
-    assert await faults_found(machines, "hide_promotion") == []
-
-
-async def test_an_election_that_came_to_nothing_does_not_hold_up_writes_later(machines):
-    primary = machines.primary()
-    candidate, _ = machines.others(primary)
-    epoch = primary.sentinel.client.sentinel_master(NAME)["config-epoch"] + 100
-    ballot = ("127.0.0.1", primary.server.port, epoch, f"{candidate.number:040}")
-    for each in machines.all:
-        each.sentinel.client.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *ballot)
-    Topology(RedisAddress(machines.url)).find()
-
-    with frozen(candidate.server.pid), frozen(candidate.sentinel.pid):
-        later = Topology(RedisAddress(machines.url))
-        wait_until(lambda: later.find()[0].enough)
-    await asyncio.to_thread(machines.settle)
 
 
 def test_nothing_is_lost_with_valkey(tmp_path):

@@ -39,8 +39,8 @@ sentinel announce-port {port}
 sentinel monitor {name} {primary} {redis_port} {quorum}
 sentinel auth-user {name} {name}
 sentinel auth-pass {name} {password}
-sentinel down-after-milliseconds {name} 2000
-sentinel failover-timeout {name} 3000
+sentinel down-after-milliseconds {name} {down_after}
+sentinel failover-timeout {name} 2000
 sentinel parallel-syncs {name} 2
 sentinel config-epoch {name} {epoch}
 sentinel leader-epoch {name} {voted}
@@ -160,6 +160,8 @@ class SentinelServer:
             id=_id(self._address),
             address=self._address,
             quorum=roster.majority,
+            # Two that notice a failure at the same instant would split the vote.
+            down_after=1500 + 250 * roster.members.index(self._address),
             voted=voted,
             current=max(_number(old, "current-epoch"), voted, known.epoch),
             **known._asdict(),

@@ -8,9 +8,9 @@ for the primary. Each of them has just heard from it, and so cannot call it down
 `down-after-milliseconds` have passed. Until then no failover can begin. The other replicas are
 then waited for by name, since the one that was left out may return and answer in their place.
 
-Nor may a failover have ended unseen. Its leader can promote a replica and be cut off with it before
-it has told anyone, and will have its way when it returns. But one of any majority has voted for it,
-so nobody is left out while there is a vote for a silent Sentinel whose outcome is not known.
+Vouching says nothing of a failover that began earlier. Its leader may have promoted a replica and
+fallen silent, and its word will count when it returns. But it needed a majority's votes, so any
+majority has one of its voters. No replica is left out while a vote's outcome is unknown.
 """
 
 from collections.abc import Collection
@@ -28,13 +28,6 @@ _FAILING_OVER = {"o_down", "failover_in_progress"}
 ReplicaState = Literal["up", "down", "unheard"]
 
 
-class Vote(NamedTuple):
-    """For the Sentinel that is to lead a failover."""
-
-    leader: str
-    epoch: int
-
-
 class Report(NamedTuple):
     """One Sentinel's answer."""
 
@@ -49,32 +42,34 @@ class Report(NamedTuple):
     """Right after a failover, the old primary is unheard. It takes a while to be called down."""
     others: list[Node]
     quorum: int
-    vote: Vote | None = None
-    """Its last, unless a failover has ended since."""
+    voted: int
+    """The epoch of the last election in which it voted."""
 
     @property
     def majority(self) -> int:
         return (len(self.others) + 1) // 2 + 1
 
 
-def given_up(reports: list[Report]) -> set[Vote]:
-    """The elections whose candidates say themselves that nothing came of them."""
-    calm = [each for each in reports if each.flags and "failover_in_progress" not in each.flags]
-    return {
-        vote
-        for vote in (each.vote for each in reports if each.vote)
-        for each in calm
-        if each.id == vote.leader and each.vote and each.epoch < vote.epoch <= each.vote.epoch
-    }
+def last_election(reports: list[Report]) -> int:
+    """Its epoch, unless it or a later failover has named the present primary. Then 0."""
+    voted = max(each.voted for each in reports)
+    return voted if voted > max(each.epoch for each in reports) else 0
+
+
+def all_vouch(reports: list[Report]) -> bool:
+    """Whether every Sentinel has answered, names one primary, and has no failover under way."""
+    return len({(each.primary, each.epoch) for each in reports}) == 1 and all(
+        each.flags == {"master"} and len(each.others) < len(reports) for each in reports
+    )
 
 
 def judge(
-    reports: list[Report],
-    asked_at: float,
-    attached: Collection[Node] = (),
-    void: Collection[Vote] = (),
+    reports: list[Report], asked_at: float, attached: Collection[Node] = (), failed: int = 0
 ) -> Shard:
-    """`attached` are the replicas that the primary has in step. `void` were once `given_up`."""
+    """`attached` are the replicas that the primary itself has in step.
+
+    Elections up to the epoch `failed` are known to have come to nothing.
+    """
     newest = max(reports, key=lambda each: each.epoch)
     agreed = [each for each in reports if (each.primary, each.epoch) == newest[1:3]]
     current = [each for each in agreed if each.flags]
@@ -86,8 +81,7 @@ def judge(
     vouching = [each for each in current if each.flags == {"master"}]
     if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
         return shard
-    heard = {each.id for each in current}
-    if any(it.vote and it.vote.leader not in heard and it.vote not in void for it in current):
+    if last_election(reports) > failed:
         return shard
 
     def most_say(replica: Node, *states: ReplicaState) -> bool:
@@ -95,12 +89,12 @@ def judge(
 
     # A replica also leaves its primary when it is promoted, perhaps by a Sentinel that is silent.
     # What the others say of its link is no evidence, since that may be ten seconds old.
-    all_vouch = len(vouching) > max(len(each.others) for each in vouching)
+    is_calm = all_vouch(reports)
     left_out = {
         replica
         for replica in known
         if most_say(replica, "down")
-        or (replica not in attached and (all_vouch or most_say(replica, "down", "unheard")))
+        or (replica not in attached and (is_calm or most_say(replica, "down", "unheard")))
     }
     enough = frozenset(attached) - left_out
     has_none_of_several = not enough and total > 1
@@ -156,36 +150,31 @@ class Sentinels:
             node, ASK_SECONDS, **address.sentinel_login
         )
         self._clients[node] = client
-        try:
-            first: Any = client.execute_command("SENTINEL", "MASTER", name)  # type: ignore[no-untyped-call]
-        except redis.ResponseError as error:
-            if "No such master" not in str(error):
-                raise
-            raise redis.ResponseError(f"its Sentinels know no primary called {name}") from None
         questions: Any = client.pipeline(transaction=False)
+        (found,) = questions.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name).execute()
+        if not found:
+            raise redis.ResponseError(f"its Sentinels know no primary called {name}")
         questions.execute_command("SENTINEL", "MYID")
-        for subject in ("GET-MASTER-ADDR-BY-NAME", "MASTER", "REPLICAS", "SENTINELS"):
+        for subject in ("MASTER", "REPLICAS", "SENTINELS"):
             questions.execute_command("SENTINEL", subject, name)
-        # Nobody gets a vote in epoch 0, so this only reads the last one.
-        voted_on = _node(_fields(first))
-        questions.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *voted_on, 0, "nobody")
-        answers = questions.execute(raise_on_error=False)
-        if errors := [each for each in answers if isinstance(each, redis.RedisError)]:
-            raise errors[0]
-        id, found, *rest, (_, leader, vote_epoch) = answers
+        # This is how one asks for a vote. In epoch 0 none is cast, and the last one is repeated.
+        questions.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *found, 0, "nobody")
+        questions.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
+        id, *rest, vote, found_again = questions.execute()
+        if found_again != found:
+            raise redis.ConnectionError("its Sentinels are changing the primary")
         primary, watched = Node(found[0].decode(), int(found[1])), _fields(rest[0])
-        epoch = int(watched["config-epoch"])
         patience = int(watched["down-after-milliseconds"]) - int(watched["last-ping-sent"])
         return Report(
             id.decode(),
             primary,
-            epoch,
-            frozenset(watched["flags"].split(",") if _node(watched) == primary == voted_on else ()),
+            int(watched["config-epoch"]),
+            frozenset(watched["flags"].split(",") if _node(watched) == primary else ()),
             patience / 1000,
             {_node(each): _state(each) for each in map(_fields, rest[1])},
             [_node(_fields(each)) for each in rest[2]],
             int(watched["quorum"]),
-            Vote(leader.decode(), vote_epoch) if leader != b"*" and vote_epoch > epoch else None,
+            vote[2],
         )
 
 

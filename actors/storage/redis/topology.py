@@ -14,13 +14,21 @@ import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from actors.storage.redis.address import Node, RedisAddress, Shard
-from actors.storage.redis.keys import APP_TAG
 from actors.storage.redis.replication import NOTHING, Need, replicas_in
-from actors.storage.redis.sentinels import ASK_SECONDS, Report, Sentinels, Vote, given_up, judge
+from actors.storage.redis.sentinels import (
+    ASK_SECONDS,
+    Report,
+    Sentinels,
+    all_vouch,
+    judge,
+    last_election,
+)
 
 _CALM_SECONDS = 3
 _TROUBLED_SECONDS = 0.25
-_VOID_VOTES = f"roost-nodes:{APP_TAG}:void-votes"
+
+_FAILED_ELECTION = "roost-failed-election"
+_SET = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], ARGV[1])"
 
 _shared: WeakValueDictionary[str, "Topology"] = WeakValueDictionary()
 _sharing = threading.Lock()
@@ -43,7 +51,7 @@ class Topology:
         self._began_at = self._asked_at = -float("inf")
         self._problem: str | None = None
         self._epoch = 0
-        self._void: set[Vote] = set()
+        self._election: int | None = None
         self._asking = threading.RLock()
 
     def find(self) -> list[Shard]:
@@ -98,7 +106,7 @@ class Topology:
         if epoch < self._epoch and len(reports) < max(each.majority for each in reports):
             raise redis.ConnectionError("the Sentinels that answer have missed a failover")
         self._epoch = epoch
-        primary = (shard := judge(reports, asked_at)).primary
+        primary = (shard := judge(reports, asked_at)._replace(enough=None)).primary
         if not self.is_primary(primary):
             self.shards = [shard]  # The other clients leave the old one, whatever comes next.
         if any("o_down" in each.flags for each in reports if each.primary == primary):
@@ -107,28 +115,28 @@ class Topology:
         role = self._ask(primary, "ROLE")
         if role[0] != b"master":  # A Sentinel's answer may be out of date.
             raise redis.ConnectionError(f"{primary} is no longer the primary")
-        self._share_void_votes(primary, reports)
-        shard = judge(reports, asked_at, attached := replicas_in(role), self._void)
+        attached, failed = replicas_in(role), self._failed_election(primary, reports)
+        shard = judge(reports, asked_at, attached, failed)
         if shard.enough is not None and [shard.enough] != [each.enough for each in self.shards]:
             # A replica may have left because of a failover that began after the Sentinels answered.
             asked_at = time.monotonic()
-            shard = judge(self.sentinels.ask(), asked_at, attached, self._void)
+            shard = judge(self.sentinels.ask(), asked_at, attached, failed)
             if shard.primary != primary:
                 raise redis.ConnectionError(f"{primary} is no longer the primary")
         self.shards = [shard._replace(offset=role[1])]
 
-    def _share_void_votes(self, primary: Node, reports: list[Report]) -> None:
-        """They are kept in Redis, for a process that starts once their candidate has been lost."""
-        votes = {each.vote for each in reports if each.vote}
-        self._void &= votes
-        if not votes <= self._void:
-            new = given_up(reports) - self._void
-            with suppress(redis.ResponseError):  # It is full, or no longer the primary.
-                for vote in new:
-                    self._ask(primary, "HSET", _VOID_VOTES, vote.leader, str(vote.epoch))
-            stored = self._ask(primary, "HMGET", _VOID_VOTES, *(each.leader for each in votes))
-            pairs = zip(votes, stored, strict=True)
-            self._void |= new | {vote for vote, epoch in pairs if vote.epoch == int(epoch or 0)}
+    def _failed_election(self, primary: Node, reports: list[Report]) -> int:
+        """An election has failed if, after its votes were seen, every Sentinel vouches.
+
+        That is noted in Redis, for processes that start when a Sentinel has been lost.
+        """
+        if not self.address.waits_for_replicas:
+            return 0
+        seen_before, self._election = self._election, last_election(reports)
+        failed = int(self._ask(primary, "GET", _FAILED_ELECTION) or 0)
+        if failed != self._election == seen_before and all_vouch(reports):
+            self._ask(primary, "EVAL", _SET, "1", _FAILED_ELECTION, str(failed := self._election))
+        return failed
 
     def _ask_cluster(self) -> None:
         """CLUSTER SLOTS leaves out a replica only if it is empty, or a majority has lost it."""

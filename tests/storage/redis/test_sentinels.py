@@ -4,14 +4,14 @@ import pytest
 
 from actors.storage.redis.address import Node
 from actors.storage.redis.replication import Need, shortfall, wait_commands
-from actors.storage.redis.sentinels import Report, Vote, given_up, judge
+from actors.storage.redis.sentinels import Report, judge
 
 P, A, B = Node("p", 1), Node("a", 1), Node("b", 1)
 OTHERS = [Node("s", 1), Node("s", 2)]
 
 
-def report(a="up", b="up", flags=("master",), seconds=2, primary=P, epoch=1):
-    return Report("id", primary, epoch, frozenset(flags), seconds, {A: a, B: b}, OTHERS, 2)
+def report(a="up", b="up", flags=("master",), seconds=2, primary=P, epoch=1, voted=1):
+    return Report("id", primary, epoch, frozenset(flags), seconds, {A: a, B: b}, OTHERS, 2, voted)
 
 
 DOWN, UNHEARD = report(b="down"), report(b="unheard")
@@ -45,15 +45,12 @@ def test_a_replica_is_left_out_for_as_long_as_a_majority_trusts_the_primary():
     assert judge(reports, 100, [A]).vouched_until == 101.25
 
 
-def test_nobody_is_left_out_while_a_silent_sentinel_may_have_won_an_election():
-    vote = Vote("leader", 2)
-    voter, leader = DOWN._replace(vote=vote), DOWN._replace(id="leader", vote=vote)
-
-    assert judge([voter, DOWN], 0, [A]).enough is None
-    assert judge([voter, leader], 0, [A]).enough == {A}
-    assert judge([voter, DOWN], 0, [A], void=given_up([voter, leader])).enough == {A}
-    assert not given_up([voter, leader._replace(flags=PROMOTING.flags)])
-    assert not given_up([voter, leader._replace(flags=frozenset())])
+@pytest.mark.parametrize("b", ["down", "unheard"])
+def test_no_replica_is_left_out_while_the_outcome_of_a_vote_is_unknown(b):
+    reports = [report(b=b), report(b=b, voted=3)]
+    assert judge(reports, 0, [A]).enough is None
+    assert judge(reports, 0, [A], failed=2).enough is None
+    assert judge(reports, 0, [A], failed=3).enough == {A}
 
 
 def test_the_latest_failover_names_the_primary():
