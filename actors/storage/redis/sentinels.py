@@ -44,6 +44,8 @@ class Report(NamedTuple):
     quorum: int
     voted: int
     """The epoch of the last election in which it voted."""
+    voted_for: str
+    """It forgets this when it restarts."""
 
     @property
     def majority(self) -> int:
@@ -60,6 +62,18 @@ def all_vouch(reports: list[Report]) -> bool:
     """Whether every Sentinel has answered, names one primary, and has no failover under way."""
     return len({(each.primary, each.epoch) for each in reports}) == 1 and all(
         each.flags == {"master"} and len(each.others) < len(reports) for each in reports
+    )
+
+
+def nobody_silent_won(reports: list[Report], failed: int) -> bool:
+    """Whether a majority that vouches has voted just once since, and only for its own members."""
+    heard = {each.id for each in reports}
+    return len({(each.primary, each.epoch) for each in reports}) == 1 and all(
+        each.flags == {"master"}
+        and len(reports) >= each.majority
+        and each.voted == max(each.epoch, failed) + 1
+        and each.voted_for in heard
+        for each in reports
     )
 
 
@@ -175,6 +189,7 @@ class Sentinels:
             [_node(_fields(each)) for each in rest[2]],
             int(watched["quorum"]),
             vote[2],
+            vote[1].decode(),
         )
 
 

@@ -22,6 +22,7 @@ from actors.storage.redis.sentinels import (
     all_vouch,
     judge,
     last_election,
+    nobody_silent_won,
 )
 
 _CALM_SECONDS = 3
@@ -126,7 +127,7 @@ class Topology:
         self.shards = [shard._replace(offset=role[1])]
 
     def _failed_election(self, primary: Node, reports: list[Report]) -> int:
-        """An election has failed if, after its votes were seen, every Sentinel vouches.
+        """An election has failed if, after its votes were seen, all who could have won it vouch.
 
         That is noted in Redis, for processes that start when a Sentinel has been lost.
         """
@@ -134,7 +135,8 @@ class Topology:
             return 0
         seen_before, self._election = self._election, last_election(reports)
         failed = int(self._ask(primary, "GET", _FAILED_ELECTION) or 0)
-        if failed != self._election == seen_before and all_vouch(reports):
+        is_over = all_vouch(reports) or nobody_silent_won(reports, failed)
+        if is_over and failed != self._election == seen_before:
             self._ask(primary, "EVAL", _SET, "1", _FAILED_ELECTION, str(failed := self._election))
         return failed
 

@@ -4,14 +4,16 @@ import pytest
 
 from actors.storage.redis.address import Node
 from actors.storage.redis.replication import Need, shortfall, wait_commands
-from actors.storage.redis.sentinels import Report, judge
+from actors.storage.redis.sentinels import Report, judge, nobody_silent_won
 
 P, A, B = Node("p", 1), Node("a", 1), Node("b", 1)
 OTHERS = [Node("s", 1), Node("s", 2)]
 
 
 def report(a="up", b="up", flags=("master",), seconds=2, primary=P, epoch=1, voted=1):
-    return Report("id", primary, epoch, frozenset(flags), seconds, {A: a, B: b}, OTHERS, 2, voted)
+    return Report(
+        "id", primary, epoch, frozenset(flags), seconds, {A: a, B: b}, OTHERS, 2, voted, "id"
+    )
 
 
 DOWN, UNHEARD = report(b="down"), report(b="unheard")
@@ -51,6 +53,17 @@ def test_no_replica_is_left_out_while_the_outcome_of_a_vote_is_unknown(b):
     assert judge(reports, 0, [A]).enough is None
     assert judge(reports, 0, [A], failed=2).enough is None
     assert judge(reports, 0, [A], failed=3).enough == {A}
+
+
+def test_a_split_vote_among_those_that_answer_hides_no_failover():
+    voter = report(voted=2)
+    assert nobody_silent_won([voter, voter], failed=0)
+    assert nobody_silent_won([report(voted=3)] * 2, failed=2)
+
+    assert not nobody_silent_won([report(voted=3)] * 2, failed=0)
+    assert not nobody_silent_won([voter], failed=0)
+    for change in ({"voted_for": "silent"}, {"voted": 1}, {"flags": PROMOTING.flags}):
+        assert not nobody_silent_won([voter, voter._replace(**change)], failed=0)
 
 
 def test_the_latest_failover_names_the_primary():
