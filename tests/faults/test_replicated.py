@@ -4,14 +4,18 @@ import asyncio
 from contextlib import closing
 
 import pytest
+import redis
+import redis.asyncio
 
 from actors.errors import SetupError
 from actors.storage.redis import replication
 from actors.storage.redis.address import Node, RedisAddress
 from actors.storage.redis.app_store import RedisAppStore
+from actors.storage.redis.clients import async_options, blocking_client
+from actors.storage.redis.keys import APP_TAG
 from actors.storage.redis.replication import NOTHING, Need
 from actors.storage.redis.store import RedisStore
-from actors.storage.redis.topology import Topology
+from actors.storage.redis.topology import Topology, topology_of
 from actors.storage.store import StoreUnavailable, retry_until
 from tests.faults.failovers import frozen, hidden_failover
 from tests.faults.machines import NAME, Machines
@@ -87,6 +91,39 @@ async def test_an_election_that_failed_does_not_stop_writes_when_a_machine_is_lo
 
     machines.replace(lost)
     machines.settle()
+
+
+async def test_what_the_sentinels_said_before_a_write_does_not_vouch_for_it(machines, monkeypatch):
+    primary = machines.primary()
+    lost, voter = machines.others(primary)
+    topology = topology_of(RedisAddress(machines.url))
+    pool = redis.asyncio.ConnectionPool(**async_options(machines.url, APP_TAG))
+    pooled, blocking = redis.asyncio.Redis.from_pool(pool), blocking_client(machines.url, 1)
+    lost.kill()
+    with opened(machines.url) as store, blocking:
+        senders = [
+            store.connection.call,
+            pooled.execute_command,
+            lambda *command: asyncio.to_thread(blocking.execute_command, *command),
+        ]
+        before = await eventually(topology.find, lambda shards: shards[0].enough)
+        for send in senders:
+            await send("PING")
+        epoch = voter.sentinel.client.sentinel_master(NAME)["config-epoch"] + 200
+        vote = (primary.server.host, primary.server.port, epoch, f"{lost.number:040}")
+        voter.sentinel.client.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *vote)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Topology, "is_stale", lambda *_, **__: False)
+            patch.setattr(replication, "SECONDS", 0.5)
+            for send in senders:
+                topology.shards = [before[0]._replace(vouched_until=float("inf"))]
+                with pytest.raises((StoreUnavailable, redis.ConnectionError)):
+                    await send("INCR", "count")
+    await pooled.aclose()
+    machines.replace(lost)
+    machines.settle()
+    wait_until(lambda: topology.find() and topology.find()[0].enough is None)
 
 
 async def test_nothing_is_lost_with_any_one_machine(machines):

@@ -177,7 +177,7 @@ class _ReplicatedProtocol(_RedisProtocol):
             if len(self._replies) == self._expected:
                 self._settle()
 
-    def _settle(self) -> None:
+    def _settle(self, *, is_confirmed: bool = False) -> None:
         size = len(self._keys)
         replies, waited = self._replies[:size], self._replies[size:]
         errors = [str(each) for each in self._replies if type(each) is hiredis.ReplyError]
@@ -187,7 +187,10 @@ class _ReplicatedProtocol(_RedisProtocol):
         keys = [key for key, reply in pairs if key and type(reply) is not hiredis.ReplyError]
         if (needed := self._needed() if keys else replication.NOTHING) is None:
             return None
-        if (shortfall := replication.shortfall(waited, needed)) is None:
+        shortfall = replication.shortfall(waited, needed)
+        if shortfall is None and needed.named is not None and not is_confirmed:
+            self._loop.run_in_executor(None, self._topology.find).add_done_callback(self._confirm)
+        elif shortfall is None:
             self._keys, self._replies = [], []
             for reply in replies:
                 self._answer(self._waiting.popleft(), reply)
@@ -201,6 +204,13 @@ class _ReplicatedProtocol(_RedisProtocol):
             again = partial(self._send_with_wait, [], random.choice(keys), waited)
             self._loop.call_later(replication.RETRY_SECONDS, again)
         return None
+
+    def _confirm(self, asking: asyncio.Future[list[Shard]]) -> None:
+        """A replica was left out, so the Sentinels have been asked again."""
+        if asking.cancelled() or asking.exception():
+            self._abandon("the Sentinels did not vouch for the primary")
+        else:
+            self._settle(is_confirmed=True)
 
     def _needed(self) -> replication.Need | None:
         try:

@@ -3,10 +3,10 @@
 Sentinel may promote any replica, so a write normally waits for all of them. That needs no clock:
 a replica that has been promoted no longer acknowledges its old primary, even one that thaws.
 
-A replica that is down or not yet in step is left out, but only for as long as a majority vouches
-for the primary. Each of them has just heard from it, and so cannot call it down before
-`down-after-milliseconds` have passed. Until then no failover can begin. The other replicas are
-then waited for by name, since the one that was left out may return and answer in their place.
+A replica that is down or not yet in step is left out, but only if a majority vouches for the
+primary when asked after the write has reached the others. An earlier answer only says what to try,
+since one Sentinel can start a failover on what it remembers of the others' doubts. The other
+replicas are waited for by name, since the one that was left out may return and answer for them.
 
 Vouching says nothing of a failover that began earlier. Its leader may have promoted a replica and
 fallen silent, and its word will count when it returns. But it needed a majority's votes, so any
@@ -95,7 +95,7 @@ def judge(
     vouching = [each for each in current if each.flags == {"master"}]
     if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
         return shard
-    if last_election(reports) > failed:
+    if last_election(vouching) > failed:
         return shard
 
     def most_say(replica: Node, *states: ReplicaState) -> bool:

@@ -55,6 +55,11 @@ def test_no_replica_is_left_out_while_the_outcome_of_a_vote_is_unknown(b):
     assert judge(reports, 0, [A], failed=3).enough == {A}
 
 
+def test_a_sentinel_that_was_cut_off_and_voted_for_itself_holds_up_nothing():
+    alone = report(flags=("master", "s_down"), voted=2)
+    assert judge([DOWN, DOWN, alone], 0, [A]).enough == {A}
+
+
 def test_a_split_vote_among_those_that_answer_hides_no_failover():
     voter = report(voted=2)
     assert nobody_silent_won([voter, voter], failed=0)
