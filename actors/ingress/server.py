@@ -165,6 +165,8 @@ class Ingress:
         """Close the sockets with a code that makes clients reconnect, and let requests finish."""
         serving, *others = self._tasks
         self._server.should_exit = True
+        if self._server.started:  # Uvicorn takes up to 0.1 s, and a client could be back by then.
+            self.leave_port()
         for task in others:
             task.cancel()
         self._sweeper.close()
