@@ -237,7 +237,7 @@ def _serving_snapshot(path: Path, db: int) -> Iterator[redis.Redis]:
         socket = str(group.scratch / "snapshot.sock")
         options = ["--port", "0", "--unixsocket", socket, "--save", "", "--databases", "256"]
         options += ["--dbfilename", path.name, "--loglevel", "warning"]
-        command: list[str | Path] = [find_redis(), *options]
+        command: list[str | Path] = [find_redis(alone=True), *options]
         process = group.start(command, cwd=path.parent, stdout=log, stderr=subprocess.STDOUT)
         with redis.Redis.from_url(f"unix://{socket}?db={db}", protocol=2) as client:
             while not answers(client):

@@ -120,7 +120,7 @@ async def test_frames(caplog):
 async def test_link_batches():
     loop, dialled = asyncio.get_running_loop(), Mock()
     loop.set_exception_handler(lambda *_: None)  # The loop ends a link whose parser raises.
-    PeerConnection("a", "secret", "b", Mock(), Mock(), Mock()).connection_made(dialled)
+    PeerConnection("a", "secret", None, "b", Mock(), Mock(), Mock()).connection_made(dialled)
     hello = dialled.write.call_args.args[0]
     http = Http("GET", "url", "", b"", [(b"a", b"b")], b"", User("ada", ["x"], {"a": 1}), False)
     bodies = (http, Frame("s", b"{}", True, False))
@@ -130,7 +130,7 @@ async def test_link_batches():
     for number in range(600):
         body, greeting = damaged(batch, rng), hello if number % 2 else damaged(hello, rng)
         (ours, theirs), deliver, on_lost = socket.socketpair(), Mock(), Mock()
-        link = PeerConnection("b", "secret", None, Mock(), deliver, on_lost)
+        link = PeerConnection("b", "secret", None, None, Mock(), deliver, on_lost)
         with ours:
             await loop.connect_accepted_socket(lambda link=link: link, theirs)
             ours.sendall(greeting + len(body).to_bytes(4) + body)

@@ -58,7 +58,7 @@ def pull(app: AppPath) -> None:
 
     settings = load_settings(find_entry(app).parent)
     if not settings.redis_url:
-        typer.echo(f"Redis is at {find_redis()}.")
+        typer.echo(f"Redis is at {find_redis(alone=True)}.")
     try:
         pull_models(settings)
     except ModelError as error:

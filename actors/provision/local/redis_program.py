@@ -12,15 +12,19 @@ from filelock import FileLock
 
 from actors.errors import SetupError
 
+_OLDEST_ALONE = (7, 0)
 _OLDEST_VERSION = (7, 2)
 """The first that can say whether a replica has a write on its disk."""
 _OLDEST = ".".join(map(str, _OLDEST_VERSION))
 
 
-def find_redis() -> Path:
-    """Return the program's path, downloading it first if this machine has none that is recent."""
+def find_redis(*, alone: bool = False) -> Path:
+    """Return the program's path, downloading it first if this machine has none that is recent.
+
+    A server that runs `alone`, with no replicas, may be older.
+    """
     on_path = shutil.which("redis-server")
-    if on_path and _version(on_path) >= _OLDEST_VERSION:
+    if on_path and _version(on_path) >= (_OLDEST_ALONE if alone else _OLDEST_VERSION):
         return Path(on_path).absolute()
 
     cache = platformdirs.user_cache_path("roost", ensure_exists=True)

@@ -81,7 +81,7 @@ class RedisServer:
 
     def __enter__(self) -> Self:
         """Return once the server has loaded its data and answers."""
-        self._program = find_redis()
+        self._program = find_redis(alone=not self._settings)
         self._launch()
         self._supervisor.start()
         threading.Thread(target=self._keep_compact, name="compaction", daemon=True).start()

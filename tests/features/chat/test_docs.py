@@ -41,7 +41,8 @@ async def test_the_hook_for_a_replys_end(page):
 
 
 def test_each_setting_has_a_row():
-    assert [name for name in ChatAgent.__annotations__ if f"| `{name}` |" not in PAGE] == []
+    settings = [name for name in ChatAgent.__annotations__ if not name.startswith("_")]
+    assert [name for name in settings if f"| `{name}` |" not in PAGE] == []
 
 
 async def test_a_feature_adds_to_the_instructions_and_the_tools():

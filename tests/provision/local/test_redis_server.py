@@ -118,11 +118,19 @@ def test_damage_before_the_end_is_reported_and_left_alone(tmp_path, group):
     assert log.read_bytes() == damaged
 
 
-@pytest.mark.parametrize(("version", "used"), [("7.0.15", True), ("6.2.6", False)])
-def test_a_server_on_path_is_used_if_it_is_recent(tmp_path, monkeypatch, version, used):
+@pytest.mark.parametrize(
+    ("version", "alone", "used"),
+    [
+        ("7.0.15", True, True),
+        ("6.2.6", True, False),
+        ("7.0.15", False, False),
+        ("7.2.0", False, True),
+    ],
+)
+def test_a_server_on_path_is_used_if_it_is_recent(tmp_path, monkeypatch, version, alone, used):
     program = tmp_path / "redis-server"
     program.write_text(f"#!/bin/sh\necho Redis server v={version} sha=0:0\n")
     program.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
 
-    assert (redis_program.find_redis() == program) is used
+    assert (redis_program.find_redis(alone=alone) == program) is used
