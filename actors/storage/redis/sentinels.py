@@ -67,14 +67,18 @@ def all_vouch(reports: list[Report]) -> bool:
 
 def nobody_silent_won(reports: list[Report], failed: int) -> bool:
     """Whether a majority that vouches has voted just once since, and only for its own members."""
-    heard = {each.id for each in reports}
     return len({(each.primary, each.epoch) for each in reports}) == 1 and all(
         each.flags == {"master"}
         and len(reports) >= each.majority
-        and each.voted == max(each.epoch, failed) + 1
-        and each.voted_for in heard
+        and _voted_once_among(each, reports, failed)
         for each in reports
     )
+
+
+def _voted_once_among(voter: Report, reports: list[Report], failed: int) -> bool:
+    """Only its last vote can be read, so one more since `failed` is all that can be known."""
+    is_next = voter.voted == max(voter.epoch, failed) + 1
+    return is_next and any(each.id == voter.voted_for for each in reports)
 
 
 def judge(
@@ -95,7 +99,9 @@ def judge(
     vouching = [each for each in current if each.flags == {"master"}]
     if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
         return shard
-    if last_election(vouching) > failed:
+    # One that has not voted may yet do so, which is why this is judged anew after each write.
+    voters = [each for each in vouching if each.voted > max(each.epoch, failed)]
+    if not all(_voted_once_among(each, vouching, failed) for each in voters):
         return shard
 
     def most_say(replica: Node, *states: ReplicaState) -> bool:

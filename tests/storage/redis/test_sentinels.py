@@ -49,10 +49,16 @@ def test_a_replica_is_left_out_for_as_long_as_a_majority_trusts_the_primary():
 
 @pytest.mark.parametrize("b", ["down", "unheard"])
 def test_no_replica_is_left_out_while_the_outcome_of_a_vote_is_unknown(b):
-    reports = [report(b=b), report(b=b, voted=3)]
+    reports = [report(b=b), report(b=b, voted=3)._replace(voted_for="silent")]
     assert judge(reports, 0, [A]).enough is None
     assert judge(reports, 0, [A], failed=2).enough is None
     assert judge(reports, 0, [A], failed=3).enough == {A}
+
+
+def test_a_vote_that_only_its_candidate_cast_holds_up_nothing():
+    """A Sentinel may doubt a new primary before the other has switched to it."""
+    assert judge([DOWN, report(b="down", voted=2)], 0, [A]).enough == {A}
+    assert judge([DOWN, report(b="down", voted=3)], 0, [A]).enough is None
 
 
 def test_a_sentinel_that_was_cut_off_and_voted_for_itself_holds_up_nothing():
