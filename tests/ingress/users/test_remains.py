@@ -172,4 +172,4 @@ async def test_a_redis_cluster(start, tmp_path):
         assert [key async for key in scan_keys(roost.store.connection, "") if ADA in key] == []
         assert await in_objects(roost.objects, WORDS[ADA]) == []
         assert await Diary.named(BOB).read() == [WORDS[BOB], WORDS[BOB], 1, [WORDS[BOB]]]
-        await roost.__aexit__()
+        await roost.__aexit__(None, None, None)
