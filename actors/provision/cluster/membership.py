@@ -122,7 +122,9 @@ class Membership:
         before = self._election.term
         if not self._election.take(client):
             return
-        if passed and not self._insists and not (before and before.head == self._address):
+        # A head that returns has the newest files itself, unless it has lost its disk.
+        has_newest = before and before.head == self._address and _launch_time()
+        if passed and not self._insists and not has_newest:
             passed.write_files()
         self._own_term, self._insists = self._election.term, False
 

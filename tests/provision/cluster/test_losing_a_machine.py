@@ -162,6 +162,15 @@ def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(t
         first.start(**given)
         wait_until(lambda: second.head == first.address)
 
+        # It is back, with an empty disk, before its lease has run out.
+        launch = first.home / "ray_bootstrap_config.yaml"
+        text = launch.read_text()
+        first.lose_disk()
+        first.start(**given)
+        head = wait_until(lambda: first.head)
+        home = first.home if head == first.address else second.home
+        assert (home / launch.name).read_text() == text
+
 
 def test_a_head_whose_ray_keeps_ending_lets_another_node_take_over(tmp_path, redis_url):
     with nodes(tmp_path, 2) as (first, second), redis.Redis.from_url(redis_url) as client:
