@@ -155,6 +155,8 @@ class ChatSession:
             self.state.idle(probe or self._answered)
 
     def _response(self, frame: Frame) -> None:
+        if frame.get("goesOn"):  # It only makes `useAgentChat` start over for a replay.
+            return
         state = self.state
         is_new = frame["id"] not in state.finished
         state.response(frame)

@@ -97,6 +97,7 @@ async def test_a_replay_that_is_numbered_for_a_fresh_start_is_followed(bot):
         await shows(chat, "Count", "1")
         bot.peer.cut()
         await bot.expect("stream_resume_ack")
+        await bot.send("use_chat_response", id="r", done=True, outcome="recovering", goesOn=True)
         for seq, chunk in enumerate(chunks[:4]):
             frame = {"id": "r", "body": json.dumps(chunk), "replay": True, "replaySeq": seq}
             await bot.send("use_chat_response", done=False, **frame)

@@ -286,7 +286,7 @@ class ClientHandlers:
         if request := chat.requests.first():
             chat.clients.end_former_attempts(request, connection)
         if stream and stream.continues and connection.id in stream.followers:
-            stream.rejoined.add(connection)
+            stream.rejoin(connection)
         chat.clients.show(connection, connect=True)
 
     def _offer_continuation(self, connection: Connection, reply_id: str, expected: bool) -> None:

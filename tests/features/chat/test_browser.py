@@ -132,8 +132,11 @@ async def test_an_approved_call_shows_its_result_in_every_tab(room, model, tmp_p
     for tab in (one, two, late):
         view = await tab.until(shows("Asking.\n\nIt is"))
         assert [call["output"] for call in view.tools()] == ["Written."]
+    # Without this frame, about one reconnect in ten doubles the text.
+    assert sum(bool(frame.get("goesOn")) for frame in await one.frames()) == 1
     pause.resume()
     await room.agreed(["Write.", "Asking.\n\nIt is written."], one, two, late)
+    await one.until(lambda view: view.idle and not view.recovering)
     assert (tmp_path / "lines").read_text() == "line\n"
     assert (await two.view()).errors == []
 

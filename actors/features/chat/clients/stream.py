@@ -78,6 +78,16 @@ class ReplyStream:
         self._muted[connection] = True
         connection.send(wire.frame("stream_resuming", id=self.id, probeId=probe))
 
+    def rejoin(self, connection: Connection) -> None:
+        """Have a follower that has reconnected forget its chunks, before it gets `base` again.
+
+        `useAgentChat` would merge them into `base`, and the replay would then add them twice.
+        """
+        if connection not in self.rejoined:
+            self.rejoined.add(connection)
+            connection.send(wire.response(self.id, done=True, outcome="recovering", goesOn=True))
+            connection.send(wire.frame("chat_recovering", recovering=False))
+
     def replay(self, connection: Connection) -> None:
         """Send a muted connection all the chunks so far, and unmute it."""
         if self._muted.pop(connection, None) is None:
