@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import time
 
-import psutil
 import redis
 
 from tests.faults.machines import NAME
 from tests.faults.network import Switch
+from tests.support.freezing import frozen
 from tests.support.waiting import eventually
 
 WEIGHTS = {
@@ -183,16 +183,6 @@ async def hidden_failover(machines):
         yield
     for each in crashed():
         await asyncio.to_thread(each.start_sentinel)
-
-
-@contextlib.contextmanager
-def frozen(pid):
-    (process := psutil.Process(pid)).suspend()
-    try:
-        yield
-    finally:
-        with contextlib.suppress(psutil.NoSuchProcess):
-            process.resume()
 
 
 def _servers(machines):

@@ -11,6 +11,7 @@ import psutil
 
 from tests.faults import failovers
 from tests.faults.network import EVERYONE
+from tests.support.freezing import frozen
 
 WEIGHTS = {
     "kill_actor": 30,
@@ -232,7 +233,7 @@ class Nemesis(StoreNemesis):
     @contextlib.contextmanager
     def _frozen(self, pid):
         self._began = time.monotonic()
-        with failovers.frozen(pid):
+        with frozen(pid):
             yield
 
     @contextlib.contextmanager

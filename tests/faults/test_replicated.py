@@ -17,11 +17,12 @@ from actors.storage.redis.replication import NOTHING, Need
 from actors.storage.redis.store import RedisStore
 from actors.storage.redis.topology import Topology, topology_of
 from actors.storage.store import StoreUnavailable, retry_until
-from tests.faults.failovers import frozen, hidden_failover
+from tests.faults.failovers import hidden_failover
 from tests.faults.machines import NAME, Machines
 from tests.faults.nemesis import StoreNemesis
 from tests.faults.store_workload import StoreWorkload
 from tests.storage.servers import check, opened
+from tests.support.freezing import frozen
 from tests.support.waiting import eventually, wait_until
 
 pytestmark = pytest.mark.slow

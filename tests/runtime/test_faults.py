@@ -6,12 +6,12 @@ import os
 import signal
 from contextlib import asynccontextmanager, suppress
 
-import psutil
 import pytest
 import redis
 
 from actors.errors import CallFailed, OutcomeUnknown, RoostError
 from tests.apps.lab.app import Lab
+from tests.support.freezing import frozen
 from tests.support.server import DevServer, is_running
 from tests.support.stacks import LAB, lines_in
 from tests.support.waiting import eventually
@@ -100,17 +100,12 @@ async def test_killing_everything_loses_no_write_and_no_timer(stack, server, tmp
 async def test_a_frozen_host_is_replaced_and_then_killed(stack):
     lab = await stack.connect(Lab, "frozen")
     await lab.call("add", 1)
-    frozen = psutil.Process(await lab.call("pid"))
 
-    frozen.suspend()
-    try:
+    with frozen(await lab.call("pid")) as host:
         assert await lab.call("add", 1) == 2
-        assert await lab.call("pid") != frozen.pid
-    finally:
-        with suppress(psutil.NoSuchProcess):
-            frozen.resume()
+        assert await lab.call("pid") != host.pid
 
-    await eventually(lambda: asyncio.to_thread(is_running, frozen), False)
+    await eventually(lambda: asyncio.to_thread(is_running, host), False)
     assert (await lab.call("read"))["count"] == 2
 
 
@@ -156,13 +151,11 @@ async def test_a_call_that_kills_its_process_fails_alone(stack, tmp_path):
 async def test_while_redis_is_away_callers_wait_and_then_get_a_clear_error(stack, server):
     lab = await stack.connect(Lab, "patient")
     await lab.call("add", 1)
-    store = psutil.Process(server.redis_pid())
 
-    store.suspend()
-    try:
-        with pytest.raises((CallFailed, OutcomeUnknown), match="Redis is not answering"):
-            await lab.call("add", 1)
-    finally:
-        store.resume()
+    with (
+        frozen(server.redis_pid()),
+        pytest.raises((CallFailed, OutcomeUnknown), match="Redis is not answering"),
+    ):
+        await lab.call("add", 1)
 
     assert await lab.call("add", 10) in (11, 12)

@@ -6,7 +6,6 @@ from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
-import psutil
 import pytest
 import redis
 
@@ -16,6 +15,7 @@ from actors.provision.processes import ProcessGroup
 from actors.runtime.host.watchdog import EVACUATE_SECONDS
 from tests.apps.lab.app import Lab
 from tests.support.command import roost
+from tests.support.freezing import frozen
 from tests.support.programs import require_permission
 from tests.support.server import DevServer
 from tests.support.stacks import LAB, RealStack
@@ -127,17 +127,14 @@ async def test_a_read_while_redis_is_away_blocks_no_host_and_is_answered_later(s
     lab = await stack.connect(Lab, "reader")
     await lab.call("kv_set", "list", [])
     await lab.call("query", "INSERT INTO notes VALUES ('a')")
-    store = psutil.Process(server.redis_pid())
+    redis_pid = server.redis_pid()
 
     for call in (("kv_append", "list", 1), ("query", "INSERT INTO notes VALUES ('b')")):
         await stack.sleep(Lab, "reader")
         await lab.call("read")
-        store.suspend()
-        try:
+        with frozen(redis_pid):
             answer = asyncio.create_task(lab.call(*call))
             await asyncio.sleep(EVACUATE_SECONDS + 1)
-        finally:
-            store.resume()
         await answer
 
     assert (await lab.call("kv_all"))["list"] == [1]

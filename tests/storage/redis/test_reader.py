@@ -15,6 +15,7 @@ from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.store import RedisStore
 from actors.storage.store import ReadFailed
 from actors.storage.write_buffer import WriteBuffer
+from tests.support.freezing import freeze
 
 # A read that waited this long would pass the test's own time limit.
 WAIT_SECONDS = 3600
@@ -29,7 +30,7 @@ async def rig(tmp_path):
     ):
         await store.connection.call("HSET", store.keys.of_agent("lab/a", "kv"), "k", "1")
         process = psutil.Process(server.pid)
-        yield SimpleNamespace(store=store, freeze=process.suspend, thaw=process.resume)
+        yield SimpleNamespace(store=store, freeze=lambda: freeze(process), thaw=process.resume)
         process.resume()
 
 
