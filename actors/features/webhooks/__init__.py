@@ -1,0 +1,1 @@
+"""Signed requests from other services, checked at the ingress and then run as jobs."""
