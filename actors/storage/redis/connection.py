@@ -1,7 +1,7 @@
 """One pipelined connection to Redis, for the event loop.
 
 Every commit goes through here. It uses hiredis directly, because redis-py's asyncio client needs
-much more CPU for a command (docs/performance.md has the figures) and opens a connection for each
+much more CPU for a command (see benchmarks/redis_clients.py) and opens a connection for each
 concurrent command. It never repeats a command.
 """
 
