@@ -44,6 +44,7 @@ _LONG_WAIT_SECONDS, _SHORT_QUARANTINE_SECONDS = 10, 0.02
 _MOST_CRASHES_OUTSIDE_QUARANTINE = 5
 _LAST_REPORTS_SECONDS = 5
 _ALL_PROGRESS = 1 << 62
+_HOLD_SECONDS, _MOST_HELD_CALLS = 1, 16
 
 
 class Driver:
@@ -56,6 +57,7 @@ class Driver:
         self._instance = instance_of(run)
         self._context: WorkflowContext | None = None
         self._keep_until = 0.0
+        self._held_calls: set[asyncio.Future[None]] = set()
         self._instance.at_close += (self._drop_context,)
 
     @property
@@ -70,6 +72,22 @@ class Driver:
     def keep_driving(self) -> None:
         if self._job(_DRIVE) is None:
             self._set_job(_DRIVE, self.journal.now())
+
+    async def wait_while_driving(self) -> None:
+        """Hold the present call, without the agent, until the run ends or has to wait."""
+        instance, held = self._instance, self._held_calls
+        if self.ended or self._job(_DRIVE) is None or len(held) >= _MOST_HELD_CALLS:
+            return
+        if instance.crashed_before > 0:  # The call would share the blame for the next crash.
+            return
+        turn = instance.turns.require("A wait")
+        turn.on_partway = None  # It changes nothing, so it needs no receipt.
+        held.add(rest := asyncio.get_running_loop().create_future())
+        try:
+            async with turn.released():
+                await asyncio.wait([rest], timeout=_HOLD_SECONDS)
+        finally:
+            held.discard(rest)
 
     # The two jobs
 
@@ -86,6 +104,8 @@ class Driver:
                 break
         is_moving = self._instance.leaving and not self.ended
         self._set_job(_DRIVE, self.journal.now() if is_moving else NEVER)
+        while self._held_calls:
+            self._held_calls.pop().set_result(None)
 
     def on_timer(self) -> None:
         self._instance.get(Jobs).cancel(self.journal.touch(), FEATURE_PREFIX + _TIMER)

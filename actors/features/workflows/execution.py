@@ -45,6 +45,9 @@ class Execution:
         self._tasks: set[asyncio.Task[Any]] = set()
         self._main_entry: JournalEntry | None = None
         """The step or wait that the main task last asked for."""
+        self._main_waiter: asyncio.Future[None] | None = None
+        """What the main task last awaited from the sequencer."""
+        self._loop = asyncio.get_running_loop()  # In Python 3.11, each lookup is a system call.
         self._handed_over = 0
         self._position = (0, 0)
 
@@ -63,7 +66,7 @@ class Execution:
         )
         share = Share(group, self.instance.id, seconds, is_patient=True)
         context.run(current_share.set, share)
-        task = asyncio.get_running_loop().create_task(work, context=context)
+        task = self._loop.create_task(work, context=context)
         self._tasks.add(task)
         task.add_done_callback(self._on_task_done)
         return task
@@ -124,7 +127,7 @@ class Execution:
             entry = self.replay.visit(wanted)
         except CannotReplay as error:
             self._stop_replay(error)
-        if asyncio.current_task() is self.task:
+        if self._is_main():
             is_new = entry is None or (entry.state == "cancelled" and entry.kind != "step")
             self._main_entry = wanted if is_new else entry
         else:
@@ -135,8 +138,8 @@ class Execution:
 
     async def wait_to_begin(self, entry: JournalEntry) -> None:
         """Wait until all stored results are handed over, and the run may begin new work."""
-        if self.replay.unvisited or self._sequencer.busy:
-            await self._sequencer.add(AFTER_ALL)
+        if self.replay.unvisited or (self._sequencer.busy and not self._is_main_and_alone()):
+            await self._noted(self._sequencer.add(AFTER_ALL))
         record = self.journal.record
         needed_to_end = entry.kind == "undo" or entry.must_finish
         while (
@@ -165,7 +168,7 @@ class Execution:
             return change(*arguments)
 
     def begin_work(self, entry: JournalEntry) -> asyncio.Task[Any]:
-        task = asyncio.current_task()
+        task = asyncio.current_task(self._loop)
         assert task is not None
         self.working[task] = entry
         return task
@@ -183,7 +186,7 @@ class Execution:
         if not entry.place:
             await self._block((entry.name, True))
         elif not self._is_next(entry):
-            await self._sequencer.add(entry.place)
+            await self._noted(self._sequencer.add(entry.place))
         if not entry.inserted and entry.place > self._position[0]:
             self._position = (entry.place, 0)
 
@@ -203,13 +206,24 @@ class Execution:
     async def _block(self, key: tuple[str, bool]) -> None:
         waiter = self._blocked[key] = self._new_future()
         try:
-            await waiter
+            await self._noted(waiter)
         finally:
             self._blocked.pop(key, None)
 
+    def _is_main(self) -> bool:
+        return asyncio.current_task(self._loop) is self.task
+
+    def _is_main_and_alone(self) -> bool:
+        return self._is_main() and self._sequencer.is_idle_but_for(self._main_waiter)
+
+    def _noted(self, waiter: asyncio.Future[None]) -> asyncio.Future[None]:
+        if self._is_main():
+            self._main_waiter = waiter
+        return waiter
+
     def _is_next(self, entry: JournalEntry) -> bool:
         """Whether a result can bypass the sequencer, as results in sequential code can."""
-        if self._sequencer.busy or entry.accompanied or asyncio.current_task() is not self.task:
+        if entry.accompanied or not self._is_main_and_alone():
             return False
         # In a replay, a task that has not started yet may have an earlier result. A long replay
         # also uses the sequencer now and then, so that the host's other agents get to run.
@@ -229,7 +243,7 @@ class Execution:
         if self.closed:
             raise asyncio.CancelledError
         self._sequencer.note_activity()
-        return asyncio.get_running_loop().create_future()
+        return self._loop.create_future()
 
     def _on_task_done(self, task: asyncio.Task[Any]) -> None:
         self._tasks.discard(task)

@@ -1,13 +1,14 @@
 """`RunHandle`, which `Workflow.named(id)` returns, and by which server code controls one run."""
 
 import asyncio
+import time
 from typing import Any, Self
 
 import msgspec
 
 from actors.agent.messaging.references import existing
 from actors.agent.serialization import to_json
-from actors.errors import InvalidInput, NotFound, SetupError, error_from_code
+from actors.errors import InvalidInput, NotFound, RoostError, SetupError, error_from_code
 from actors.features import approvals
 from actors.features.workflows.definition import WorkflowDefinition
 from actors.features.workflows.ids import age_of
@@ -47,16 +48,18 @@ class RunHandle:
 
     async def status(self, *, steps: bool = True) -> RunStatus:
         """With `steps=False` it leaves out the steps and the input."""
-        status: RunStatus = await self._call("status", steps)
+        status = RunStatus.model_validate_json(await self._call("status", steps))
         if self._definition:
             self._definition.restore_output(status)
         return status
 
     async def wait(self) -> RunStatus:
         """Return the status once the run has ended. In a workflow, use `self.child` instead."""
-        pause = 0.002
-        while (await self.status(steps=False)).state not in ENDED:
-            await asyncio.sleep(pause := min(1.5 * pause, _LONGEST_POLL_SECONDS))
+        pause, asked = 0.002, time.monotonic()
+        while not await self._has_ended():
+            pause = min(1.5 * pause, _LONGEST_POLL_SECONDS)
+            await asyncio.sleep(asked + pause - time.monotonic())
+            asked = time.monotonic()
         return await self.status()
 
     async def approve(self, name: str, *, by: User, reason: str = "") -> None:
@@ -85,6 +88,12 @@ class RunHandle:
     async def restart(self, from_step: str | None = None) -> None:
         """Discard that step and all that began after it, or every step, and run them again."""
         await self._call("restart", from_step)
+
+    async def _has_ended(self) -> bool:
+        try:
+            return bool(await self._call("has_ended"))
+        except RoostError:  # A call that is held may be cut short, as by an operator's restart.
+            return (await self.status(steps=False)).state in ENDED
 
     async def _decide(self, name: str, by: User, decision: approvals.Decision) -> None:
         user = User(by.id, by.roles, unrestricted=by.unrestricted)

@@ -20,9 +20,10 @@ from actors.storage.changes import NEVER
 
 EntryKind = Literal["step", "undo", "sleep", "event", "approval", "child", "agent"]
 StepState = Literal["running", "retrying", "waiting", "done", "failed", "timed_out", "cancelled"]
-Value = Literal["input", "output", "progress"]
+Value = Literal["output", "progress"]
 
 _RUN, _ENTRIES, _RESULTS = "run", "steps", "results"
+_VALUES: tuple[Value, ...] = ("output", "progress")
 _INLINE_BYTES = 1024
 
 
@@ -133,6 +134,9 @@ class Journal(Participant):
         self._needs_review = True
         """False while plain steps follow each other, since that changes no state or deadline."""
         self._deadlines: list[tuple[float, str]] = []
+        is_new = _RUN not in instance.buffer.parts
+        self._values: dict[Value, bytes | None] = dict.fromkeys(_VALUES if is_new else ())
+        """The progress and the output, once known. To read them would block the whole host."""
         stored = map(_entry_decoder.decode, instance.buffer.read_all(_ENTRIES).values())
         for entry in sorted(stored, key=lambda entry: entry.number):
             self._remember(entry)
@@ -151,13 +155,19 @@ class Journal(Participant):
         self._write(_RUN, "head", _encoder.encode(self.record))
 
     def value(self, name: Value) -> Any:
-        return from_json(self._read(_RUN, name) or b"null")
+        if name not in self._values:
+            self._values[name] = self._read(_RUN, name)
+        return from_json(self._values[name] or b"null")
 
     def arguments(self) -> Arguments:
         return msgpack.decode(self._read(_RUN, "input") or b"", type=Arguments)
 
     def set_value(self, name: Value, data: bytes | None) -> None:
+        self._values[name] = data
         self._write(_RUN, name, data)
+
+    def set_arguments(self, data: bytes) -> None:
+        self._write(_RUN, "input", data)
 
     def add(self, entry: JournalEntry) -> None:
         entry.number, entry.started = self._next_number(), self.now()

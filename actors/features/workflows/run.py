@@ -20,7 +20,7 @@ from actors.features.workflows.errors import conflict
 from actors.features.workflows.ids import new_id
 from actors.features.workflows.journal import Journal, Origin, RunRecord
 from actors.features.workflows.registry import workflows_of
-from actors.features.workflows.status import RunStatus, status_of
+from actors.features.workflows.status import status_json
 from actors.features.workflows.values import check_size
 from actors.observability import tracing
 from actors.security.access import User
@@ -56,7 +56,7 @@ class Run(BaseAgent[None]):
         record = RunRecord(start.workflow, convert(origin, Origin), now, now, start.retention)
         driver = self._driver = Driver(self, record)
         driver.journal.save_record()
-        driver.journal.set_value("input", start.arguments())
+        driver.journal.set_arguments(start.arguments())
         driver.reporter.started()
         driver.keep_driving()
 
@@ -79,8 +79,14 @@ class Run(BaseAgent[None]):
     def ring(self) -> None:
         self._driver_for(None).on_timer()
 
-    def status(self, workflow: str | None, with_steps: bool) -> RunStatus:
-        return status_of(self._driver_for(workflow).journal, with_steps)
+    def status(self, workflow: str | None, with_steps: bool) -> str:
+        return status_json(self._driver_for(workflow).journal, with_steps)
+
+    async def has_ended(self, workflow: str | None) -> bool:
+        """While the run is at work, the answer is held back for a moment in case it ends."""
+        driver = self._driver_for(workflow)
+        await driver.wait_while_driving()
+        return driver.ended
 
     def pause(self, workflow: str | None) -> None:
         self._driver_for(workflow).pause()

@@ -25,6 +25,15 @@ class ResultSequencer:
         self._queue: list[tuple[float, int, asyncio.Future[None]]] = []
         self._arrivals = itertools.count()
         self._passes_left = 0
+        self._sole: asyncio.Future[None] | None = None
+        """The future that was resolved last, if nothing else has happened since."""
+
+    def is_idle_but_for(self, waiter: asyncio.Future[None] | None) -> bool:
+        """Whether only the code that awaited this future can have anything to do.
+
+        That code need not queue again. If it did, it would keep the sequencer busy for ever.
+        """
+        return not self.busy or (waiter is not None and waiter is self._sole and not self._queue)
 
     def add(self, place: float, waiter: asyncio.Future[None] | None = None) -> asyncio.Future[None]:
         """Queue a future, or a new one. It is resolved after all those with a lower place."""
@@ -35,7 +44,7 @@ class ResultSequencer:
 
     def note_activity(self) -> None:
         """The code has done something and may be about to do more, so give it time."""
-        self._passes_left = _IDLE_PASSES
+        self._passes_left, self._sole = _IDLE_PASSES, None
         if not self.busy:
             self.busy = True
             asyncio.get_running_loop().call_soon(self._on_pass)
@@ -60,6 +69,7 @@ class ResultSequencer:
             place, _, waiter = heapq.heappop(self._queue)
             if not waiter.done():
                 waiter.set_result(None)
+                self._sole = None if self._passes_left > 0 else waiter
                 self._passes_left = _IDLE_PASSES
                 if place != AFTER_ALL:
                     return

@@ -3,8 +3,8 @@
 from datetime import datetime
 from typing import Any
 
+from msgspec import Raw, json
 from pydantic import BaseModel
-from pydantic_core import from_json
 
 from actors.agent.clock import date_of
 from actors.agent.definition.signatures import unpack
@@ -76,34 +76,36 @@ def info_of(journal: Journal) -> RunInfo:
     return run
 
 
-def status_of(journal: Journal, with_steps: bool) -> RunStatus:
-    resumable = journal.record.resumable
-    status = RunStatus(**dict(info_of(journal)), resumable=resumable, args=[], kwargs={}, steps=[])
-    if with_steps:
-        status.args, status.kwargs = unpack(journal.arguments())
-        status.steps = list(map(_step_status, journal.entries.values()))
-    return status
+def status_json(journal: Journal, with_steps: bool) -> str:
+    """A `RunStatus`. The caller makes the models, so that the host need not."""
+    args, kwargs = unpack(journal.arguments()) if with_steps else ([], {})
+    status = {
+        **vars(info_of(journal)),
+        "resumable": journal.record.resumable,
+        "args": args,
+        "kwargs": kwargs,
+        "steps": list(map(_step_status, journal.entries.values())) if with_steps else [],
+    }
+    return json.encode(status).decode()
 
 
-def _step_status(entry: JournalEntry) -> StepStatus:
-    return StepStatus(
-        name=entry.name,
-        kind=entry.kind,
-        state=entry.state,
-        started=date_of(entry.started),
-        ended=None if entry.ended is None else date_of(entry.ended),
-        seconds=None if entry.ended is None else entry.ended - entry.started,
-        due=None if entry.due is None else date_of(entry.due),
-        attempts=entry.attempts,
-        failed_attempts=[
-            FailedAttempt(
-                started=date_of(each.started), ended=date_of(each.ended), error=each.error
-            )
+def _step_status(entry: JournalEntry) -> dict[str, Any]:
+    return {
+        "name": entry.name,
+        "kind": entry.kind,
+        "state": entry.state,
+        "started": date_of(entry.started),
+        "ended": None if entry.ended is None else date_of(entry.ended),
+        "seconds": None if entry.ended is None else entry.ended - entry.started,
+        "due": None if entry.due is None else date_of(entry.due),
+        "attempts": entry.attempts,
+        "failed_attempts": [
+            {"started": date_of(each.started), "ended": date_of(each.ended), "error": each.error}
             for each in entry.last_failures
         ],
-        result=from_json(entry.result or b"null"),
-        error=entry.error,
-        by=entry.subject if entry.kind == "approval" else None,
-        child=entry.subject if entry.kind == "child" else None,
-        event=entry.subject if entry.kind == "event" else None,
-    )
+        "result": entry.result and Raw(entry.result),
+        "error": entry.error,
+        "by": entry.subject if entry.kind == "approval" else None,
+        "child": entry.subject if entry.kind == "child" else None,
+        "event": entry.subject if entry.kind == "event" else None,
+    }

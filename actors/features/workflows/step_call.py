@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from types import CodeType
+from types import CodeType, FunctionType, MethodType
 from typing import Any, NamedTuple, get_type_hints
 from weakref import WeakKeyDictionary
 
@@ -80,9 +80,9 @@ class StepCall:
 
 
 def check_callable(function: object, what: str) -> None:
-    if inspect.iscoroutine(function):
-        function.close()
     if not callable(function):
+        if inspect.iscoroutine(function):
+            function.close()
         raise InvalidInput(
             f"{what} takes a function and its arguments, not the result of calling it: "
             'self.step("name", function, argument).'
@@ -97,16 +97,14 @@ def _fingerprint(value: object) -> object:
 
 
 def _annotations_of(function: Callable[..., Any]) -> _Annotations:
+    if type(function) is MethodType:
+        function = function.__func__
+    if type(function) is FunctionType:
+        return _cache.get(function) or _cache.setdefault(function, _inspect(function))
     if isinstance(function, RemoteMethod):
         name = f"{function.target}.{function.name}"
         return _Annotations(name, function.signature.result_type, None, True)
-    if inspect.ismethod(function):
-        function = function.__func__
-    if not inspect.isfunction(function):
-        return _inspect(function)
-    if function not in _cache:
-        _cache[function] = _inspect(function)
-    return _cache[function]
+    return _inspect(function)
 
 
 def _inspect(function: Callable[..., Any]) -> _Annotations:

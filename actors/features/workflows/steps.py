@@ -6,10 +6,13 @@ A result shares its commit with the next step's attempt, so a step costs one rou
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import nullcontext
 from contextvars import Context
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from actors.agent.jobs.timing import Retry
 from actors.agent.stray_exits import is_ending_task, stray_exits_as_errors
@@ -33,8 +36,7 @@ _ERROR_CHARACTERS = 2000
 _late_undos: set[asyncio.Task[None]] = set()
 
 
-@dataclass(frozen=True, slots=True)
-class Step:
+class Step(Struct, frozen=True):
     name: str
     call: StepCall
     codec: Codec | None
@@ -54,8 +56,9 @@ class StepRunner:
 
     async def run(self, step: Step) -> Any:
         execution, call = self._execution, step.call
-        wanted = JournalEntry(step.name, "step", "running", call.digest(), call.identity())
-        entry = execution.visit(wanted) or wanted
+        wanted = JournalEntry(step.name, "step", "running", call.digest())
+        if (entry := execution.visit(wanted)) is None:
+            entry, wanted.function = wanted, call.identity()
         if step.undo:
             self._undoable[step.name] = step
         if not entry.place:
@@ -63,7 +66,8 @@ class StepRunner:
         if entry.undoable and not entry.place:
             await self._attempt_in_own_task(step, entry)
         else:
-            await self._attempt_until_done(step, entry)
+            if not entry.place:
+                await self._attempt_until_done(step, entry)
             await execution.await_result(entry)
         if entry.error is not None:
             raise StepFailed(entry.name, entry.error, entry.cause)
@@ -133,7 +137,7 @@ class StepRunner:
         execution, started = self._execution, self._journal.now()
         returned, inside = False, current_step.set(step.name)
         try:
-            with tracing.inside(self._journal.span(entry)):
+            with tracing.inside(self._journal.span(entry)) if tracing.start else nullcontext():
                 value = await self._call(step, entry)
             returned = True
             data = self._encode(step, value)

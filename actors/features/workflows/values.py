@@ -16,6 +16,7 @@ from actors.settings import Limits
 NAME_CHARACTERS = 200
 
 _SMALL_BYTES = 64 * 1024
+_PLAIN = (type(None), bool, int, str)
 _BYTES_AS_BASE64 = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 
 
@@ -26,9 +27,12 @@ class Codec:
         self._is_typed = annotation is not Any
         # Values are wrapped in a list, because pydantic takes no config for a bare model.
         self._adapter = TypeAdapter(list[annotation], config=_BYTES_AS_BASE64)
+        self._plain = {each for each in _PLAIN if annotation is each or annotation is Any}
 
     def encode(self, value: object, what: str) -> bytes:
         adapter = self._adapter
+        if type(value) in self._plain and _is_safe(value):
+            return msgspec.json.encode(value)
         try:
             checked = adapter.validate_python([value], by_name=True)
         except ValidationError as error:
@@ -51,7 +55,7 @@ class Codec:
     def decode(self, data: bytes) -> Any:
         """Raises `InvalidInput` with only the problem, so the caller must say what the value is."""
         try:
-            return self._adapter.validate_json(b"[%b]" % data, by_name=True)[0]
+            return self._adapter.validator.validate_json(b"[%b]" % data, by_name=True)[0]
         except ValidationError as error:
             raise InvalidInput(_why(error)) from None
 
@@ -67,6 +71,13 @@ def codec_for(annotation: Any, what: str) -> Codec:
 @lru_cache(maxsize=1024)
 def _codec(annotation: Any) -> Codec:
     return Codec(annotation)
+
+
+def _is_safe(value: object) -> bool:
+    """Whether a plain value surely comes back, unlike a huge number or half a surrogate pair."""
+    if type(value) is str:
+        return value.isascii()
+    return type(value) is not int or value.bit_length() < 64
 
 
 def _why(error: ValidationError) -> str:

@@ -128,7 +128,7 @@ class Workflow(BaseWorkflow):
         if not isinstance(retry, Retry):
             raise InvalidInput(f"retry= takes a Retry, such as Retry(attempts=5), not {retry!r}.")
         errors = give_up_on if isinstance(give_up_on, tuple) else (give_up_on,)
-        if not all(isinstance(each, type) for each in errors):
+        if errors and not all(isinstance(each, type) for each in errors):
             raise InvalidInput("give_up_on= takes an exception class, or a tuple of them.")
         call = StepCall(function, args, kwargs)
         codec = codec_for(returns or call.annotations.returns, f"The result of {_checked(name)!r}")

@@ -382,3 +382,21 @@ async def test_a_run_leaves_nothing_behind_after_its_retention():
         left = {part for agent, part in parts if roost.store.fields(agent, part)}
         assert left <= {"head", "pages"}
         assert not roost.store.fields(f"roost-run/{handle.id}", "head")
+
+
+async def test_callers_that_wait_hold_up_no_others_and_outlast_a_crash():
+    gate = asyncio.Event()
+
+    async def run(self):
+        await self.step("slow", gate.wait)
+        return await self.event("word")
+
+    async with started(job(run), until={"slow": "running"}) as (roost, handle):
+        waiting = asyncio.gather(*(handle.wait() for _ in range(40)))
+        await roost.settle(0)
+        await handle.send_event("word", "heard")
+        await roost.crash(Run, handle.id)
+        assert await states(handle) == {"slow": "running"}
+        assert not waiting.done()
+        gate.set()
+        assert [each.output for each in await waiting] == ["heard"] * 40

@@ -6,8 +6,9 @@ import random
 import pytest
 
 from actors import Retry, StepFailed, UserError
+from actors.features.workflows.sequencer import ResultSequencer
 from actors.testing import Sandbox
-from tests.features.workflows.kit import Desk, app_of, heard, job, outcome
+from tests.features.workflows.kit import DAY, Calls, Desk, app_of, heard, job, outcome, started
 
 
 async def work(passes: int) -> int:
@@ -81,3 +82,19 @@ async def test_a_replay_sees_what_the_first_pass_saw(seed):
         first, replayed = traces
         assert replayed == first
         assert [value for _, value in await heard()] == [*first, None]
+
+
+async def test_steps_in_sequence_do_not_each_wait_in_the_sequencer(monkeypatch):
+    calls, queued, add = Calls(), [], ResultSequencer.add
+    monkeypatch.setattr(ResultSequencer, "add", lambda *args: queued.append(1) or add(*args))
+
+    async def run(self):
+        before = [await self.step(f"before {n}", calls.do, n) for n in range(500)]
+        await self.sleep("rest", DAY)
+        return before + [await self.step(f"after {n}", calls.do, n) for n in range(500, 1000)]
+
+    async with started(job(run)) as (roost, handle):
+        await roost.restart(down_for=DAY)
+        assert await outcome(roost, handle) == ("complete", list(range(1000)))
+    assert calls == list(range(1000))
+    assert len(queued) < 20
