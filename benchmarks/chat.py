@@ -6,12 +6,10 @@ checked against what the model wrote.
 
 import asyncio
 import os
-import shutil
 import statistics
 import time
 import uuid
 from collections.abc import AsyncIterator
-from pathlib import Path
 from typing import Any
 
 import aiohttp
@@ -27,9 +25,8 @@ from benchmarks.harness.mock_model import expected_answer, mock_model
 from benchmarks.harness.openai_client import OpenAIClient
 from benchmarks.harness.processes import scratch_folder
 from benchmarks.harness.server import Server
-from tests.support.npm import install_packages, node_environment
+from benchmarks.peers.install import install
 
-PEER_SOURCE = Path(__file__).parent / "peers" / "chat"
 CHATS = 50
 
 
@@ -143,17 +140,12 @@ def _ms(seconds: float) -> str:
     return f"{seconds * 1000:.1f} ms"
 
 
-def _install_peer() -> Path:
-    folder = install_packages(node_environment(), PEER_SOURCE).parent
-    return Path(shutil.copytree(PEER_SOURCE, folder, dirs_exist_ok=True))
-
-
 def main(on: str = "auto,shared,peer", quick: bool = False) -> None:
     with mock_model() as model:
         os.environ["MODEL_URL"] = url = model["base_url"]  # The peer reads this.
         for name in on.split(","):
             with scratch_folder() as folder:
-                contender = Contender(name, folder, _install_peer() if name == PEER else None)
+                contender = Contender(name, folder, install("cloudflare") if name == PEER else None)
                 with contender.serve(APPS / "chat.py", models={"default": model}) as server:
                     uvloop.run(measure(contender, server, url, 0.3 if quick else 1))
 

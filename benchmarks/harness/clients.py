@@ -2,8 +2,8 @@
 
 import asyncio
 import itertools
-from collections.abc import Callable
-from typing import Any, cast
+from collections.abc import Callable, Mapping
+from typing import Any, Self, cast
 from urllib.parse import urlsplit
 
 import aiohttp
@@ -25,7 +25,7 @@ class Dropped(BenchmarkFailed):
     """The connection ended before the answer came."""
 
 
-class _Frame(msgspec.Struct, gc=False):
+class Frame(msgspec.Struct, gc=False):
     type: str
     id: str = ""
     success: bool = True
@@ -34,7 +34,6 @@ class _Frame(msgspec.Struct, gc=False):
     state: Any = None
 
 
-_decode_frame = msgspec.json.Decoder(_Frame).decode
 _encode = msgspec.json.Encoder().encode
 
 
@@ -60,6 +59,9 @@ class Sink(asyncio.Protocol):
 class Socket(picows.WSListener):
     """A WebSocket to one agent."""
 
+    headers: Mapping[str, str] = {}
+    _decode = staticmethod(msgspec.json.Decoder(Frame).decode)
+
     def __init__(self) -> None:
         self.on_state: Callable[[Any], object] | None = None
         self._loop = asyncio.get_running_loop()
@@ -70,12 +72,13 @@ class Socket(picows.WSListener):
         self._ending = "with no close frame"
 
     @classmethod
-    async def open(cls, url: str) -> "Socket":
+    async def open(cls, url: str) -> Self:
         """Return once the agent has sent its state."""
         socket = cls()
         await picows.ws_connect(
             lambda: socket,
             url.replace("http", "ws", 1),
+            extra_headers=cls.headers,
             websocket_handshake_timeout=None,
             max_frame_size=_LONGEST_FRAME,
         )
@@ -87,8 +90,7 @@ class Socket(picows.WSListener):
             raise self._dropped()
         call_id = str(next(self._ids))
         self._calls[call_id] = answer = self._loop.create_future()
-        frame = {"type": "rpc", "id": call_id, "method": method, "args": args}
-        self._transport.send(_TEXT, _encode(frame))
+        self._transport.send(_TEXT, _encode(self._request(call_id, method, args)))
         return answer
 
     def stop_reading(self) -> None:
@@ -114,12 +116,12 @@ class Socket(picows.WSListener):
     def on_ws_frame(self, transport: picows.WSTransport, frame: picows.WSFrame) -> None:
         kind = frame.msg_type
         if kind == _TEXT and frame.fin:
-            self._receive(_decode_frame(frame.get_payload_as_memoryview()))
+            self._receive(self._decode(frame.get_payload_as_memoryview()))
         elif kind in (_TEXT, picows.WSMsgType.CONTINUATION):
             self._fragments += frame.get_payload_as_memoryview()
             if frame.fin:
                 message, self._fragments = self._fragments, bytearray()
-                self._receive(_decode_frame(message))
+                self._receive(self._decode(message))
         elif kind == picows.WSMsgType.CLOSE:
             self._ending = f"with code {frame.get_close_code()}: {frame.get_close_reason()}"
             transport.disconnect()
@@ -129,7 +131,10 @@ class Socket(picows.WSListener):
             if not waiter.done():
                 waiter.set_exception(self._dropped())
 
-    def _receive(self, frame: _Frame) -> None:
+    def _request(self, call_id: str, method: str, args: object) -> object:
+        return {"type": "rpc", "id": call_id, "method": method, "args": args}
+
+    def _receive(self, frame: Frame) -> None:
         if frame.type == "rpc":
             # A second answer to one call raises here, which ends the socket and so the run.
             answer = self._calls.pop(frame.id)
@@ -158,7 +163,8 @@ class Http(asyncio.Protocol):
         self._answer: asyncio.Future[Any] | None = None
         self._body = b""
 
-    async def request(self, method: str, path: str) -> Any:
+    async def request(self, method: str, path: str, body: str = "", headers: str = "") -> Any:
+        """`body` is ASCII, and each line of `headers` has its line ending."""
         loop = asyncio.get_running_loop()
         if self._transport is None:
             await loop.create_connection(
@@ -166,8 +172,8 @@ class Http(asyncio.Protocol):
             )
         assert self._transport
         self._answer, self._body = loop.create_future(), b""
-        head = f"{method} {path} HTTP/1.1\r\nHost: {self._address.netloc}\r\nContent-Length: 0"
-        self._transport.write(f"{head}\r\n\r\n".encode())
+        head = f"{method} {path} HTTP/1.1\r\nHost: {self._address.netloc}\r\n{headers}"
+        self._transport.write(f"{head}Content-Length: {len(body)}\r\n\r\n{body}".encode())
         status = await self._answer
         if status != 200:
             raise Refused(f"{method} {path} answered {status}: {self._body!r:.300}")

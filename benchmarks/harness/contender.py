@@ -3,6 +3,8 @@
 import contextlib
 import json
 import os
+import random
+import socket
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +18,7 @@ from benchmarks.harness.benchmark import AUTO, OWN, ROOST, SHARED
 from benchmarks.harness.processes import running
 from benchmarks.harness.server import NEEDS_NEW_SERVER, Server
 from tests.support.npm import node_environment
-from tests.support.server import READY, free_port
+from tests.support.server import READY
 
 T = TypeVar("T")
 
@@ -57,7 +59,7 @@ class Contender:
 
     @contextlib.contextmanager
     def _started(self, app: Path, settings: dict[str, object]) -> Iterator[Server]:
-        port, data, log = free_port(), self.folder / "data", self.folder / "server.log"
+        port, data, log = _free_ports(), self.folder / "data", self.folder / "server.log"
         if self.is_peer:
             assert self.peer
             command, ready = ["sh", self.peer / "start.sh", port, data], "ready 127.0.0.1"
@@ -70,6 +72,16 @@ class Contender:
                 env[f"ROOST_{name.upper()}"] = value if type(value) is str else json.dumps(value)
         with running(command, log, lambda: ready.encode() in log.read_bytes(), env=env) as process:
             yield Server(f"http://127.0.0.1:{port}", process, data)
+
+
+def _free_ports(count: int = 11) -> int:
+    """The first of some ports in a row, which a peer needs. No client's port is this low."""
+    while True:
+        first = random.randrange(20_000, 30_000)
+        with contextlib.suppress(OSError):
+            for port in range(first, first + count):
+                socket.create_server(("127.0.0.1", port)).close()
+            return first
 
 
 def _owner_of(url: str) -> psutil.Process:

@@ -35,11 +35,15 @@ def _sample(result: Result, contender: Contender) -> None:
         figures = uvloop.run(result.benchmark.measure(contender, **result.sizes))
     except Exception as error:
         result.failures[contender.name] = _describe(error)
-        line = "\n".join([f"FAILED: {_describe(error)}", *getattr(error, "__notes__", ())])
+        line = failure_report(error)
     else:
         result.samples[contender.name].append(figures)
         line = one_line(figures)
     print(f"{result.benchmark.name}, {contender.name}: {line}", file=sys.stderr, flush=True)
+
+
+def failure_report(error: BaseException) -> str:
+    return "\n".join([f"FAILED: {_describe(error)}", *getattr(error, "__notes__", ())])
 
 
 def _describe(error: BaseException) -> str:

@@ -101,15 +101,15 @@ class Server:
         batch = uuid.uuid4().hex[:8]
         return [f"/agents/{kind}/{batch}-{number}" for number in range(count)]
 
-    async def socket(self, agent: str) -> Socket:
-        socket = await Socket.open(self.url + agent)
+    async def socket(self, agent: str, kind: type[Socket] = Socket) -> Socket:
+        socket = await kind.open(self.url + agent)
         self._clients.add(socket)
         return socket
 
-    async def request(self, method: str, agent: str) -> Any:
+    async def request(self, method: str, agent: str, body: str = "", headers: str = "") -> Any:
         http = self._idle_http.pop() if self._idle_http else Http(self.url)
         self._clients.add(http)
-        answer = await http.request(method, agent)
+        answer = await http.request(method, agent, body, headers)
         self._idle_http.append(http)
         return answer
 

@@ -1,12 +1,16 @@
-// Serves talker.js on workerd: node serve.mjs PORT DATA_FOLDER, with MODEL_URL set.
+// Serves an agent on workerd: node serve.mjs PORT DATA_FOLDER.
+// With MODEL_URL set that is talker.js, and otherwise counter.js.
 import { buildSync } from "esbuild";
 import { convertV4MiniflareOptions, Miniflare } from "miniflare";
 
 const [port, resourcePersistencePath] = process.argv.slice(2);
+const { MODEL_URL = "" } = process.env;
+const className = MODEL_URL ? "Talker" : "Counter";
 const { outputFiles } = buildSync({
-  entryPoints: [`${import.meta.dirname}/talker.js`],
+  entryPoints: [`${import.meta.dirname}/${className.toLowerCase()}.js`],
   conditions: ["workerd", "worker", "browser"],
   mainFields: ["module", "main"],
+  target: "es2022", // workerd cannot parse decorators.
   external: ["cloudflare:*"],
   ...{ bundle: true, write: false, keepNames: true, format: "esm", platform: "node" },
 });
@@ -15,8 +19,8 @@ const worker = {
   modules: true,
   compatibilityDate: "2026-12-01",
   compatibilityFlags: ["nodejs_compat"],
-  bindings: { MODEL_URL: process.env.MODEL_URL },
-  durableObjects: { Talker: { className: "Talker", useSQLite: true } },
+  bindings: { MODEL_URL },
+  durableObjects: { [className]: { className, useSQLite: true } },
 };
 const local = { host: "127.0.0.1", port: Number(port), resourcePersistencePath, name: "peer" };
 const offline = { cf: false, telemetry: { enabled: false }, logRequests: false };
