@@ -11,7 +11,7 @@ from contextlib import aclosing
 from typing import Any
 
 from actors.agent.feature import instance_of
-from actors.errors import InvalidInput, NotFound, RoostError, StoredDataError
+from actors.errors import InvalidInput, ModelFailed, NotFound, RoostError, StoredDataError
 from actors.features.ai.feature import Models
 from actors.features.files.api import Files
 from actors.features.files.file import File
@@ -28,6 +28,8 @@ UNREAD = "status IN ('waiting', 'reading')"
 _UNEMBEDDED = "status IN ('embedding', 'ready') AND embedded < passages"
 _NOT_TEXT = ("image/", "audio/", "video/")
 _EMBEDDED_AT_ONCE = 16
+_NEXT_TO_EMBED = "iif(status = 'embedding', passages - embedded, 1e19 + random())"
+"""Those that have met trouble come last, and in no fixed order, so that none blocks the rest."""
 _HALVINGS = 3
 _ROOM_FOR_TEXT, _ROOM_FOR_VECTORS = 0.8, 0.85
 """Shares of the database. The index of threads begins to give way only above both."""
@@ -128,7 +130,7 @@ class Library:
 
     async def embed_some(self) -> bool:
         """Embed a few passages of the document with the fewest left. Say if there was one."""
-        if (row := self.index.first(f"{_UNEMBEDDED} ORDER BY passages - embedded")) is None:
+        if (row := self.index.first(f"{_UNEMBEDDED} ORDER BY {_NEXT_TO_EMBED}")) is None:
             return False
         if share_used(self._agent) > _ROOM_FOR_VECTORS:
             self._settle_for_words(_NO_VECTORS)
@@ -139,7 +141,11 @@ class Library:
         try:
             async with self._agent.released():
                 vectors = await self.vectors_of(texts)
-        except RoostError:
+        except RoostError as error:
+            # These may be about this one document, so the others still get their try.
+            if isinstance(error, InvalidInput | ModelFailed) and row.status == "embedding":
+                self._settle_for_words(_WORDS_ONLY, row.id)
+                return True
             self._settle_for_words(_WORDS_ONLY)
             await self._agent.commit()
             raise  # The job is tried again.
@@ -153,8 +159,8 @@ class Library:
             self._save(now)
         return True
 
-    def _settle_for_words(self, reason: str) -> None:
-        for each in self.index.rows("status = 'embedding'"):
+    def _settle_for_words(self, reason: str, only: int | None = None) -> None:
+        for each in self.index.rows("status = 'embedding' AND id = coalesce(?, id)", only):
             each.status, each.problem = "ready", reason + each.problem
             self._save(each)
 

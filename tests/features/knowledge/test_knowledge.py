@@ -278,6 +278,23 @@ async def test_a_crash_loses_and_doubles_no_passage(roost, home, commits):
     assert (await home.call("find", "number199"))[0][2].startswith("Entry number199 ")
 
 
+async def test_a_document_that_the_model_refuses_does_not_block_the_others(
+    roost, home, monkeypatch
+):
+    from actors.errors import InvalidInput
+    from actors.features.ai.client import AI
+
+    async def embed(_, texts, **__):
+        if any("!" in text for text in texts):
+            raise InvalidInput("Refused.")
+        return [[1, 0]] * len(texts)
+
+    monkeypatch.setattr(AI, "embed", embed)
+    assert "words alone" in (await add(home, "bad.txt", b"!"))["problem"]
+    assert (await add(home, "a.pdf", HANDBOOK))["problem"] == ""
+    assert await home.call("rows", "vectors") == 3
+
+
 async def test_words_work_while_the_embedding_model_fails(roost, home, monkeypatch):
     from actors.errors import ModelFailed
     from actors.features.ai.client import AI
