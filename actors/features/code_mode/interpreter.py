@@ -14,6 +14,7 @@ from typing import Any
 import msgspec
 import pydantic_monty as monty
 
+from actors.agent.instance import Instance
 from actors.errors import InvalidInput, LimitExceeded, Unavailable
 from actors.features.code_mode.functions import Functions
 from actors.features.code_mode.store import Call, Limits, Outcome, Program, check_size
@@ -34,8 +35,9 @@ class Ending:
 
 
 class Interpreter:
-    def __init__(self, code: str, functions: Functions, limits: Limits, agent: str) -> None:
-        self._code, self._functions, self._limits, self._agent = code, functions, limits, agent
+    def __init__(self, code: str, functions: Functions, limits: Limits, agent: Instance) -> None:
+        self._code, self._functions, self._limits = code, functions, limits
+        self._for = agent.id, agent.user_id
 
     async def advance(self, program: Program, results: Mapping[int, Outcome]) -> Ending | None:
         """Give the program these results, and change it to how it is at its next wait or end."""
@@ -44,7 +46,7 @@ class Interpreter:
         if (left := seconds - program.seconds) <= 0:
             return Ending(too_slow, failed=True)
         try:
-            async with _slots.one_for(self._agent), await self._session() as session:
+            async with _slots.one_for(*self._for), await self._session() as session:
                 began = time.monotonic()
                 async with asyncio.timeout(left + _GRACE_SECONDS) as printed.deadline:
                     ending = await self._run(session, program, results, printed)

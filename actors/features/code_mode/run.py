@@ -27,7 +27,7 @@ class Run:
         assert recorder and context.call_id
         self._recorder, self._call_id = recorder, context.call_id
         self._store = ProgramStore(recorder.chat, context.call_id)
-        self._interpreter = Interpreter(code, functions, limits, recorder.chat.instance.id)
+        self._interpreter = Interpreter(code, functions, limits, recorder.chat.instance)
         self._calls = Calls(recorder, self._store, functions, context)
         self._program = Program()
         self._given: list[int] = []

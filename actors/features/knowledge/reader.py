@@ -7,10 +7,8 @@ import subprocess
 import sys
 import tempfile
 import threading
-import zlib
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import asynccontextmanager
-from functools import partial
 from typing import IO, NamedTuple
 
 import msgspec
@@ -22,7 +20,6 @@ _DECODER = msgspec.json.Decoder(Text | Note | End)
 _BATCH_BYTES = 32 * 1024
 _INHERITED = ("PYTHONPATH", "PYTHONHOME", "LD_LIBRARY_PATH")
 """The process gets none of the app's secrets."""
-_USER_LOCKS = 256
 _WAIT_SECONDS = 600
 _BUSY = "This machine has too many files to read."
 _TOO_SLOW = "This file takes too long to read. Split it into smaller files."
@@ -38,10 +35,8 @@ async def read(
     pieces: AsyncIterator[bytes], name: str, media_type: str, limits: ReadLimits, user: str
 ) -> AsyncGenerator[list[Text | Note | End], None]:
     """Give the passages in small batches. The last item of the last batch is an `End`."""
-    own = f"reader-for-{zlib.crc32(user.encode()) % _USER_LOCKS}"
-    wait = partial(machine_slot, seconds=_WAIT_SECONDS, busy=_BUSY)
     # A machine reads one file for each core at a time, and one for each user.
-    async with wait(own, 1), wait("reader", os.cpu_count() or 1):
+    async with machine_slot("reader", user, os.cpu_count() or 1, 1, _WAIT_SECONDS, _BUSY):
         with tempfile.TemporaryFile() as file:  # It has no name, so a crash leaves nothing behind.
             async for piece in pieces:
                 await asyncio.to_thread(file.write, piece)

@@ -57,7 +57,8 @@ def python_tool(
 
     async def run(code: str, context: ToolContext) -> ToolResult:
         workspace = Workspace(context, folder)
-        async with _slots.one_for(instance_of(context.agent).id):
+        instance = instance_of(context.agent)
+        async with _slots.one_for(instance.id, instance.user_id):
             try:
                 async with asyncio.timeout(seconds + _TRANSFER_SECONDS):
                     return await _run(code, workspace, chosen, limits)

@@ -177,8 +177,9 @@ async def test_a_machine_runs_only_so_many_at_once(run, monkeypatch, tmp_path):
     monkeypatch.setattr(slots.platformdirs, "user_cache_path", lambda _: tmp_path)
     monkeypatch.setattr(slots, "_WAIT_SECONDS", 1)
     async with AsyncExitStack() as others:  # These locks exclude as other processes' would.
-        for _ in range(most := tool_module._PER_MACHINE):
-            await others.enter_async_context(slots.machine_slot("Python", most, seconds=1, busy=""))
+        for user in range(most := tool_module._PER_MACHINE):
+            slot = slots.machine_slot("Python", str(user), most, most, seconds=1, busy="")
+            await others.enter_async_context(slot)
         assert "busy with other programs" in await run("1")
     assert await run("1") == "1"
 
