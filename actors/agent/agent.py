@@ -21,13 +21,14 @@ from actors.agent.children.api import Children
 from actors.agent.clock import Duration, date_of
 from actors.agent.connection import Caller, Connection
 from actors.agent.data.kv import KV
+from actors.agent.data.room import require_room
 from actors.agent.data.sql import Sql
 from actors.agent.data.state import State
 from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.definition.hooks import AgentHooks, S
 from actors.agent.feature import Feature, features_of
 from actors.agent.instance import Instance
-from actors.agent.jobs.api import FailedJob, Jobs, Schedule
+from actors.agent.jobs.api import FEATURE_PREFIX, FailedJob, Jobs, Schedule
 from actors.agent.jobs.timing import Retry, first_due
 from actors.agent.messaging.outbox import Outbox
 from actors.agent.messaging.references import Reference, RemoteMethod, existing_agent, id_of
@@ -168,6 +169,8 @@ class BaseAgent(AgentHooks[S]):
         turn, now = instance.turns.require("self.schedule()"), instance.host.clock.now()
         due, repeat = first_due(now, after=after, at=at, every=every, cron=cron, timezone=timezone)
         call = instance.get(Jobs).pack(method, args, kwargs)
+        if getattr(method, "__self__", None) is self and not str(id).startswith(FEATURE_PREFIX):
+            require_room(turn)
         return instance.get(Jobs).schedule(turn, call, due, repeat, id, retry)
 
     def schedules(self) -> list[Schedule]:
@@ -190,6 +193,8 @@ class BaseAgent(AgentHooks[S]):
     ) -> str:
         """Call one of this agent's methods after this turn, in the order queued."""
         turn, jobs = self._roost.turns.require("self.queue()"), self._roost.get(Jobs)
+        if getattr(method, "__self__", None) is self:  # A feature's job may be what deletes data.
+            require_room(turn)
         return jobs.enqueue(turn, jobs.pack(method, args, kwargs), retry)
 
     def failed_jobs(self) -> list[FailedJob]:

@@ -61,7 +61,7 @@ class Instance:
         self.crashed_before = self.last_active if after_crash else -1
         """Jobs that were due by this time may be what killed the last process."""
         self.started = self.leaving = self.closed = False
-        self.turns = TurnLock(host, buffer)
+        self.turns = TurnLock(host, buffer, head)
         self.tasks = Tasks(self.note_activity)
         self.due_times = DueTimes(head)
         self.connections = Connections(self.turns, head)

@@ -18,7 +18,7 @@ from actors.agent.turns import due_times
 from actors.agent.turns.turn import Turn
 from actors.protocol.messages import CloseSocket
 from actors.storage.changes import HEAD, KEEP, NEVER, STATE, Changes
-from actors.storage.head import FIRST_LIFE, ISOLATED, LIFE, REPLACED, SOCKET_PREFIX
+from actors.storage.head import DATA_SIZE, FIRST_LIFE, ISOLATED, LIFE, REPLACED, SOCKET_PREFIX
 from actors.storage.store import TOMBSTONE_SECONDS, StoreFull
 
 DESTROYED = (4410, "The agent was destroyed.")
@@ -111,6 +111,7 @@ def erase(instance: Instance, code: int, reason: str, keep: Collection[str] = ()
         REPLACED,
         STATE,
         STATE_VERSION,
+        DATA_SIZE,
         ISOLATED,
         due_times.FAILED_STARTS,
     ):

@@ -94,6 +94,8 @@ class Limits(BaseModel, extra="forbid", frozen=True):
     """An agent's state as JSON, and any one stored value."""
     sql_bytes: PositiveInt = 1024 * MIB
     """An agent's SQLite database."""
+    data_bytes: PositiveInt = 1024 * MIB
+    """An agent's kv, jobs, chat messages and other records together."""
     turn_bytes: PositiveInt = 128 * MIB
     """Everything that one turn changes."""
     unsent_bytes: PositiveInt = 128 * MIB

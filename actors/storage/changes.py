@@ -26,6 +26,8 @@ NEVER = float("inf")
 
 _AT_ONCE_SHIFT = 2.0**33
 
+FIELD_OVERHEAD = 64
+
 KEEP = 0
 """The expiry of a part that must never expire."""
 
@@ -33,6 +35,11 @@ Writes = dict[str, bytes | None]
 """New values by field; None deletes."""
 
 _NO_MOVES: Mapping[str, str] = {}
+
+
+def size_of(field: str, value: bytes | None) -> int:
+    """About what a field takes in Redis."""
+    return 0 if value is None else len(field.encode()) + len(value) + FIELD_OVERHEAD
 
 
 def at_once(since: float) -> float:

@@ -33,6 +33,9 @@ ONLY_BASE = b"base"
 BASE = "base"
 """Names the staged image with which an import or a restore replaced a large database."""
 
+DATA_SIZE = "size"
+"""At least the size of the parts that count towards `limits.data_bytes`."""
+
 EPOCH = "epoch"
 """The epoch in which the agent last committed."""
 

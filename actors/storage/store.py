@@ -140,6 +140,9 @@ class Store(Protocol):
     async def stage(self, agent: str, part: str, fields: Mapping[str, bytes]) -> None:
         """Add to a part that nothing reads. It expires, unless a commit renames it."""
 
+    async def size(self, agent: str, part: str) -> int:
+        """The sum of `size_of` over a part, which nothing may change meanwhile."""
+
     async def due(self, until: float, *, with_all_ready: bool = False) -> list[tuple[str, float]]:
         """The agents that have work due by then, each with the time at which it is due.
 

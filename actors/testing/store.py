@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 
 from actors.agent.clock import Clock
-from actors.storage.changes import HEAD, KEEP, NEVER, due_by
+from actors.storage.changes import HEAD, KEEP, NEVER, due_by, size_of
 from actors.storage.head import OWNER
 from actors.storage.objects.bucket import IN_MEMORY, BucketStore
 from actors.storage.objects.store import ObjectStore
@@ -73,6 +73,10 @@ class MemoryStore:
         await self._round_trip()
         self.parts.setdefault((agent, part), {}).update(fields)
         self._expiries[agent, part] = self._clock.now() + STAGED_SECONDS
+
+    async def size(self, agent: str, part: str) -> int:
+        await self._round_trip()
+        return sum(size_of(*each) for each in self._part(agent, part).items())
 
     def try_commit(self, commits: Sequence[Commit], answered: object) -> bool:
         return False

@@ -13,6 +13,7 @@ from actors.errors import CallFailed
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
 from actors.runtime.host.watchdog import EVACUATE_SECONDS
+from actors.runtime.node_environment import node_memory
 from tests.apps.lab.app import Lab
 from tests.support.command import roost
 from tests.support.freezing import frozen
@@ -141,6 +142,14 @@ async def test_a_read_while_redis_is_away_blocks_no_host_and_is_answered_later(s
     assert await lab.call("query", "SELECT text FROM notes") == [{"text": "a"}, {"text": "b"}]
     assert "Redis is not answering: TimeoutError" in server.output()
     assert "blocks a shared host" not in server.output()
+
+
+def test_the_apps_own_redis_cannot_take_all_of_the_machines_memory(tmp_path):
+    with (
+        DevServer(LAB, tmp_path, SHARED, ["--no-reload"]) as server,
+        redis.Redis.from_url(server.redis_url) as client,
+    ):
+        assert client.info("memory")["maxmemory"] == node_memory() // 2
 
 
 async def test_an_app_starts_on_a_full_redis_so_that_room_can_be_made(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 from actors.agent.clock import Clock
 from actors.errors import SetupError
-from actors.storage.changes import HEAD, NEVER, Changes
+from actors.storage.changes import HEAD, NEVER, Changes, size_of
 from actors.storage.format import open_format
 from actors.storage.redis.store import RedisStore
 from actors.storage.store import Commit
@@ -32,6 +32,15 @@ def writing(part="kv", **fields):
     changes = Changes()
     changes.update(part, fields)
     return changes
+
+
+async def test_the_size_of_a_part_counts_every_field(store):
+    fields = {f"é{number}": bytes(number) for number in range(1500)}
+    await store.claim(AGENT, "host", "token", fenced=None)
+    await store.commit([Commit(AGENT, "token", 1, writing(**fields))])
+
+    assert await store.size(AGENT, "kv") == sum(size_of(*each) for each in fields.items())
+    assert await store.size(AGENT, "jobs") == 0
 
 
 async def test_a_commit_needs_the_token_and_the_next_number(store):

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from actors.agent.data.room import require_room
 from actors.agent.instance import Instance
 from actors.agent.serialization import to_stored_json
 from actors.agent.turns.turn import Participant, Turn
@@ -12,6 +13,8 @@ from actors.errors import InvalidInput
 
 KV_PART = "kv"
 KEY_BYTES = 2048
+_BOOKKEEPING_BYTES = 256
+"""A feature may store this much in a full agent. It may need to, to delete something."""
 
 _Lent = dict[str, tuple[Any, bytes]]
 
@@ -26,7 +29,7 @@ class _MutationTracker(Participant):
         lent: _Lent = turn.touched[self]
         for key, (value, known) in list(lent.items()):
             if (data := self._kv.encode(key, value)) != known:
-                self._kv.records.put(key, data)
+                self._kv.put(key, data)
                 lent[key] = value, data
 
     def roll_back(self, turn: Turn) -> None:
@@ -40,6 +43,7 @@ class KV(MutableMapping[str, Any]):
         self._instance = instance
         self.records = instance.records(part)
         self.records.used_as = "self.kv"
+        self._leeway = 0 if part == KV_PART else _BOOKKEEPING_BYTES
         self._tracker = _MutationTracker(self)
 
     def __getitem__(self, key: str) -> Any:
@@ -49,7 +53,7 @@ class KV(MutableMapping[str, Any]):
         return self._lend(key, data)
 
     def __setitem__(self, key: str, value: Any) -> None:
-        self.records.put(checked_key(key), self.encode(key, value))
+        self.put(checked_key(key), self.encode(key, value))
         self._lent().pop(key, None)
 
     def __delitem__(self, key: str) -> None:
@@ -81,6 +85,11 @@ class KV(MutableMapping[str, Any]):
     def clear(self) -> None:
         self.records.clear()
         self._lent().clear()
+
+    def put(self, key: str, data: bytes) -> None:
+        self.records.put(key, data)
+        if len(data) > self._leeway:
+            require_room(self._instance.turns.require("self.kv"))
 
     def encode(self, key: str, value: Any) -> bytes:
         return to_stored_json(value, f"kv[{key!r}]", self._instance.limits.state_bytes)

@@ -1,6 +1,6 @@
 """Whether a turn makes its agent's data larger. This is asked only while Redis is full."""
 
-from actors.storage.changes import HEAD, STATE, Changes
+from actors.storage.changes import HEAD, STATE, Changes, size_of
 from actors.storage.write_buffer import WriteBuffer
 
 _LEEWAY_BYTES = 4096
@@ -14,9 +14,5 @@ def adds_data(changes: Changes, buffer: WriteBuffer) -> bool:
         fields = [field for field in writes if part != HEAD or field == STATE]
         # Only the turn's own changes are left out, so this is what the fields held before it.
         for field, old in zip(fields, buffer.read(part, fields, None), strict=True):
-            growth += _size(field, writes[field]) - _size(field, old)
+            growth += size_of(field, writes[field]) - size_of(field, old)
     return growth > 0
-
-
-def _size(field: str, value: bytes | None) -> int:
-    return 0 if value is None else len(field) + len(value)

@@ -8,7 +8,7 @@ import asyncio
 import copy
 import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
 from contextlib import asynccontextmanager
 from contextvars import Context, ContextVar
 from operator import attrgetter
@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Self
 from actors.agent.connection import Caller
 from actors.agent.host_context import HostContext
 from actors.agent.turns.awaiting import is_awaiting
+from actors.agent.turns.data_size import DataSize
 from actors.agent.turns.growth import adds_data
 from actors.agent.turns.tasks import become_task, is_awaitable
 from actors.agent.turns.unsent_output import UnsentOutput
@@ -24,7 +25,7 @@ from actors.errors import CallCycle, Forbidden, LimitExceeded, OutsideTurn
 from actors.protocol.error_mapping import log_store_unavailable
 from actors.protocol.messages import MESSAGE_OVERHEAD, AgentOutput, is_from_app
 from actors.storage import batching
-from actors.storage.changes import Changes
+from actors.storage.changes import HEAD, Changes
 from actors.storage.store import StoreFull
 from actors.storage.write_buffer import WriteBuffer
 
@@ -220,6 +221,8 @@ class Turn:
             self._check_changes()
         if changes.parts and not lock.host.store.has_room.is_set():
             self._check_growth()
+        if len(changes.parts) > (HEAD in changes.parts) or changes.cleared:
+            lock.data_size.count(changes)
         for participant in touched:
             participant.on_commit(self)
         buffer = lock.buffer
@@ -298,16 +301,17 @@ class TurnLock:
 
     __slots__ = (
         *("closed", "_queue", "buffer", "held_since", "holder", "host", "limits"),
-        *("has_overfilled", "unsent"),
+        *("has_overfilled", "unsent", "data_size"),
     )
 
-    def __init__(self, host: HostContext, buffer: WriteBuffer) -> None:
+    def __init__(self, host: HostContext, buffer: WriteBuffer, head: Mapping[str, bytes]) -> None:
         self.holder: Turn | None = None
         self.held_since = 0.0
         self.host = host
         self.limits = host.settings.limits
         self.buffer = buffer
         self.unsent = UnsentOutput(host, buffer)
+        self.data_size = DataSize(buffer, head, self.limits.data_bytes)
         self.has_overfilled = False
         """Whether background work has added data to a store that was full."""
         self._queue: deque[tuple[Turn, asyncio.Future[None], float]] | None = None

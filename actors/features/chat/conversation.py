@@ -12,6 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from actors.agent.connection import Connection
+from actors.agent.data.room import require_room
 from actors.agent.dispatch.crash_guard import CrashLoop
 from actors.agent.feature import instance_of
 from actors.agent.jobs.api import FEATURE_PREFIX, Jobs
@@ -127,6 +128,8 @@ class Conversation:
     def submit(
         self, request: ChatRequest, prompt: UIMessage | None = None, *, may_interrupt: bool = True
     ) -> None:
+        if prompt:
+            require_room(self.turn)
         if self.requests.first():
             self.requests.add(request, prompt)
             if may_interrupt and self.agent.overlap == "interrupt":

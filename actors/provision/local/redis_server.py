@@ -39,6 +39,7 @@ aof-load-truncated yes
 save ""
 repl-diskless-sync yes
 repl-diskless-sync-delay 0
+maxmemory {max_memory}
 maxmemory-policy noeviction
 loglevel warning
 {more}
@@ -63,6 +64,7 @@ class RedisServer:
         group: ProcessGroup,
         password: str | None = None,
         settings: str = "",
+        max_memory: int = 0,
     ) -> None:
         self._folder = folder
         self._log = folder / "redis.log"
@@ -73,7 +75,7 @@ class RedisServer:
         self._starting = threading.Lock()
         self._supervisor = threading.Thread(target=self._supervise, name="redis", daemon=True)
         self.url = f"unix://:{self._password}@{quote(str(self._socket))}"
-        self._settings = settings
+        self._settings, self._max_memory = settings, max_memory
 
     @property
     def pid(self) -> int:
@@ -167,7 +169,12 @@ class RedisServer:
         assert self._process.stdin
         with self._process.stdin as config:
             socket = quoted(self._socket)
-            text = _CONFIG.format(socket=socket, password=self._password, more=self._settings)
+            text = _CONFIG.format(
+                socket=socket,
+                password=self._password,
+                max_memory=self._max_memory,
+                more=self._settings,
+            )
             config.write(text.encode())
         with redis.Redis.from_url(self.url) as client:
             while not (self._stopping.is_set() or answers(client)):

@@ -19,6 +19,7 @@ from actors.provision.local.ray_node import RayNode
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup, allow_many_open_files
 from actors.runtime.builds.snapshot import Build
+from actors.runtime.node_environment import node_memory
 from actors.settings import DevSettings, Settings, url_of
 
 _START_SECONDS = 300
@@ -98,7 +99,9 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
         node.launcher.preload(build.libraries)
         if not settings.redis_url:
             redis_group = storage.enter_context(ProcessGroup())
-            redis = storage.enter_context(RedisServer(folder.redis, redis_group))
+            # Without a limit, the kernel would end some process when memory ran out.
+            most = max(node_memory() // 2, 2 * (settings.storage.hot_bytes or 0))
+            redis = storage.enter_context(RedisServer(folder.redis, redis_group, max_memory=most))
             settings = settings.model_copy(update={"redis_url": redis.url})
             settings = settings.with_storage_url(settings.storage.url or folder.objects)
         _publish(settings, build)

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
-from actors.storage.changes import HEAD, KEEP, NEVER, due_by
+from actors.storage.changes import FIELD_OVERHEAD, HEAD, KEEP, NEVER, due_by
 from actors.storage.head import OWNER
 from actors.storage.objects.store import ObjectStore
 from actors.storage.redis import marks
@@ -118,6 +118,13 @@ if redis.call('EXISTS', KEYS[1]) == 1 then redis.call('HSET', KEYS[1], ARGV[1], 
 _FLAG = Script("""#!lua flags=allow-oom
 redis.call('ZADD', KEYS[1], ARGV[2], ARGV[1])
 redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', ARGV[3])
+""")
+
+_SIZED_AT_ONCE = 1024 * 1024
+_SIZE_OF_SOME = Script(f"""#!lua flags=no-writes
+local found, size = redis.call('HSCAN', KEYS[1], ARGV[1], 'COUNT', ARGV[2]), 0
+for _, each in ipairs(found[2]) do size = size + #each + {FIELD_OVERHEAD // 2} end
+return {{found[1], size}}
 """)
 
 _RANGE_OF_EACH = Script("""#!lua flags=no-writes
@@ -264,6 +271,15 @@ class RedisStore:
     async def stage(self, agent: str, part: str, fields: Mapping[str, bytes]) -> None:
         arguments: list[Any] = [STAGED_SECONDS, *chain.from_iterable(fields.items())]
         await self.connection.run(_STAGE, [self.keys.of_agent(agent, part)], arguments)
+
+    async def size(self, agent: str, part: str) -> int:
+        keys, cursor, total = [self.keys.of_agent(agent, part)], None, 0
+        count = 2
+        while cursor != b"0":
+            cursor, size = await self.connection.run(_SIZE_OF_SOME, keys, (cursor or 0, count))
+            count = max(2, count // 2) if size > _SIZED_AT_ONCE else min(1024, 2 * count)
+            total += size
+        return total
 
     async def due(self, until: float, *, with_all_ready: bool = False) -> list[tuple[str, float]]:
         query = ("-inf", until, "BYSCORE", "LIMIT", 0, _DUE_PER_PARTITION, "WITHSCORES")
