@@ -45,6 +45,19 @@ async def test_a_long_reply_and_queued_ones_arrive_whole(roost):
         assert text_of(fold(chunks)).split() == [*map(str, range(count))]
 
 
+async def test_a_reader_that_is_behind_when_the_reply_ends_has_nothing_taken_back(roost):
+    words = [f"{number:200}" for number in range(2000)]
+    script(roost, ["First", pause := Pause(), *words])
+    chunks = []
+    async for chunk in Desk.named("a").stream("Go on."):
+        chunks.append(chunk)
+        if chunk.get("delta") == "First":
+            pause.resume()
+            await until_status("completed")
+    assert "".join(chunk.get("delta", "") for chunk in chunks) == "".join(["First", *words])
+    assert content(fold(chunks)) == content((await Desk.named("a").stored())[-1])
+
+
 async def test_a_crash_takes_back_only_what_was_lost(roost):
     first = ["Looking.", Call("lookup", {"order": 7})]
     script(roost, first, ["It was lost", Pause()], "It has shipped.")

@@ -1,6 +1,6 @@
 """The chunks that turn what a reader has of a reply into what is stored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from actors.features.chat.store.request_queue import new_id
 from actors.protocol.ui_messages import Chunk, Part, UIMessage, is_tool, tool_name
@@ -29,6 +29,19 @@ def chunks_between(shown: UIMessage, stored: UIMessage) -> Iterator[Chunk]:
         yield from _changes(old, part)
         is_in_new_step &= at < len(known)
         at += 1
+
+
+def missed_deltas(
+    shown: UIMessage, open_texts: Iterable[tuple[str, str]], stored: UIMessage
+) -> Iterator[Chunk]:
+    """The rest of each open text, for a reader that is only behind. Each has a kind and an id."""
+    have, want = _content(shown["parts"]), _content(stored["parts"])
+    places = [at for at, part in enumerate(have) if part.get("state") == "streaming"]
+    for (kind, id), at in zip([*open_texts][::-1], places[::-1], strict=False):
+        if at < len(want) and have[at]["type"] == want[at]["type"] == kind:
+            start, whole = have[at]["text"], want[at]["text"]
+            if whole != start and whole.startswith(start):
+                yield {"type": f"{kind}-delta", "id": id, "delta": whole[len(start) :]}
 
 
 def _content(parts: list[Part]) -> list[Part]:

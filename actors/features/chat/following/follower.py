@@ -12,7 +12,7 @@ import msgspec
 from actors.agent.messaging.references import CallChannel, Reference, RemoteMethod, id_of
 from actors.errors import CallCycle, CallFailed, InvalidInput, OutcomeUnknown, Unavailable
 from actors.features.chat.following import serving
-from actors.features.chat.following.catch_up import chunks_between
+from actors.features.chat.following.catch_up import chunks_between, missed_deltas
 from actors.features.chat.following.messages import (
     Began,
     Chunks,
@@ -187,8 +187,10 @@ class Follower:
         return []
 
     def _catch_up(self, stored: UIMessage | None) -> list[Chunk]:
-        ends = self._show([{"type": f"{kind}-end", "id": id} for kind, id in self._open_texts])
-        return ends + self._show([*chunks_between(self._builder.message, stored or {"parts": []})])
+        stored = stored or {"parts": []}
+        ends = [*missed_deltas(self._builder.message, self._open_texts, stored)]
+        ends += ({"type": f"{kind}-end", "id": id} for kind, id in self._open_texts)
+        return self._show(ends) + self._show([*chunks_between(self._builder.message, stored)])
 
     def _show(self, chunks: list[Chunk]) -> list[Chunk]:
         for chunk in chunks:
