@@ -6,14 +6,17 @@ at once, and `erase_some` then takes them out of the database's pages a few at a
 
 import json
 from array import array
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
+
+import msgspec
 
 from actors.features.files.file import File
 from actors.features.knowledge.document import Document, Passage, Status
 from actors.features.knowledge.formats.blocks import Text
-from actors.features.knowledge.ranking import Candidate, Candidates
+from actors.features.knowledge.ranking import Candidate, Candidates, rarity
 
 _SCHEMA = """
 CREATE TABLE roost_documents (
@@ -30,11 +33,14 @@ INSERT INTO roost_document_terms (roost_document_terms, rank) VALUES ('secure-de
 _SPAN = 2**20
 """A passage's id is its document's times this, plus its number. So a document is a range of ids."""
 _CANDIDATES = 30
+_SHORTLIST = 600
+"""BM25 reads each passage that it scores, and a question has words that nearly all of them have."""
 _ERASED_AT_ONCE = 4
 
 _LIVE = f"/ {_SPAN} IN (SELECT id FROM roost_documents)"
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _MATCHES = "FROM roost_document_terms WHERE roost_document_terms MATCH ?"
+_BM25 = "bm25(roost_document_terms)"
 _DISTANCE = "vec_distance_cosine(vec_int8(vector), vec_int8(?1))"
 _COMPARABLE = f"""
 FROM roost_document_vectors v WHERE length(vector) = length(?1)
@@ -159,29 +165,46 @@ class Index:
         """The best passages by words and the best by vector, each measured in both ways."""
         sql, (first, last) = self._sql, only.ids if only else (0, 2**62)
         wanted = f"rowid BETWEEN {first} AND {last} AND rowid {_LIVE}"
+        total = sql("SELECT total(passages) AS passages FROM roost_documents")[0]["passages"]
         terms, found = [f'"{word}"' for word in words], []
-        if terms:
-            best = f"SELECT rowid AS id {_MATCHES} AND {wanted} ORDER BY rank LIMIT {_CANDIDATES}"
-            found += sql(best, " OR ".join(terms))
+        having = dict(zip(words, map(self._ids_with, terms), strict=True))
+        if shortlist := self._shortlist(having.values(), total, only):
+            # With the plus sign, FTS5 runs the search once and not for each id.
+            best = f"SELECT rowid AS id {_MATCHES} AND +rowid {_AMONG} ORDER BY {_BM25} LIMIT ?"
+            found += sql(best, " OR ".join(terms), json.dumps(shortlist), _CANDIDATES)
         if vector:
             nearest = f"SELECT id {_COMPARABLE} AND {wanted} ORDER BY {_DISTANCE} NULLS LAST"
             found += sql(f"{nearest} LIMIT {_CANDIDATES}", vector)
         ids = json.dumps([row["id"] for row in found])
         rows = sql(f"{_PASSAGES} WHERE t.id {_AMONG}", ids)
         by_id = {row["id"]: Candidate(passage=self._passage(row)) for row in rows}
-        counts = {}
-        for word, term in zip(words, terms, strict=True):
-            among = f"json_group_array(rowid) FILTER (WHERE rowid {_AMONG})"
-            [row] = sql(f"SELECT count(*) AS count, {among} AS ids {_MATCHES}", ids, term)
-            counts[word] = row["count"]
-            for id in json.loads(row["ids"]):
+        for word, with_word in having.items():
+            for id in by_id.keys() & with_word:
                 by_id[id].words.append(word)
         if vector:
             distances = f"SELECT id, {_DISTANCE} AS distance {_COMPARABLE} AND id {_AMONG}"
             for row in sql(distances, vector, ids):
                 by_id[row["id"]].similarity = 0 if row["distance"] is None else 1 - row["distance"]
-        [total] = sql("SELECT total(passages) AS passages FROM roost_documents")
-        return Candidates(found=list(by_id.values()), counts=counts, passages=total["passages"])
+        counts = {word: len(with_word) for word, with_word in having.items()}
+        return Candidates(found=list(by_id.values()), counts=counts, passages=total)
+
+    def _ids_with(self, term: str) -> list[int]:
+        [row] = self._sql(f"SELECT json_group_array(rowid) AS ids {_MATCHES}", term)
+        return msgspec.json.decode(row["ids"], type=list[int])
+
+    def _shortlist(self, having: Iterable[list[int]], total: float, only: Row | None) -> list[int]:
+        """The passages that have most of the words, weighted by rarity."""
+        scores: defaultdict[int, float] = defaultdict(float)
+        for ids in having:
+            weight = rarity(len(ids), total)
+            for id in ids:
+                scores[id] += weight
+        live = self._sql(
+            "SELECT id FROM roost_documents WHERE id = ifnull(?, id)", only and only.id
+        )
+        documents = {row["id"] for row in live}
+        wanted = [id for id in scores if id // _SPAN in documents]
+        return sorted(wanted, key=scores.__getitem__, reverse=True)[:_SHORTLIST]
 
     def _passage(self, row: dict[str, Any]) -> Passage:
         return Passage(url=self._url(row["path"]), number=row["id"] % _SPAN, **row)

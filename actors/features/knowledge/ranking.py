@@ -31,20 +31,25 @@ class Candidates(BaseModel):
     passages: float = 0
 
 
+def rarity(count: int, total: float) -> float:
+    """The weight of a word that is in `count` of all passages."""
+    return math.log1p((max(total - count, 0) + 0.5) / (count + 0.5))
+
+
 def best(indexes: Sequence[Candidates], limit: int) -> list[Passage]:
     """A score is the share of the query's words, weighted by rarity, plus the cosine."""
     found = [candidate for index in indexes for candidate in index.found]
     total, counts = sum(index.passages for index in indexes), Counter[str]()
     for index in indexes:
         counts.update(index.counts)
-    rarity = {word: math.log1p((max(total - n, 0) + 0.5) / (n + 0.5)) for word, n in counts.items()}
-    whole = sum(rarity.values()) or 1
+    weights = {word: rarity(count, total) for word, count in counts.items()}
+    whole = sum(weights.values()) or 1
     # This stands in for a passage that has no vector yet.
     usual = median([each.similarity for each in found if each.similarity is not None] or [0])
 
     def score(candidate: Candidate) -> float:
         similarity = usual if candidate.similarity is None else candidate.similarity
-        return sum(rarity[word] for word in candidate.words) / whole + max(similarity, 0)
+        return sum(weights[word] for word in candidate.words) / whole + max(similarity, 0)
 
     found = sorted(found, key=score, reverse=True)[:limit]
     least = _LEAST_SHARE_OF_BEST * score(found[0]) if found else 0

@@ -19,6 +19,7 @@ from actors import (
 from actors.client import Chat
 from actors.errors import CallFailed
 from actors.features.chat.feature import Chat as ChatFeature
+from actors.features.knowledge import index
 from actors.settings import Limits, Settings
 from actors.testing import Call, Pause, Sandbox
 from tests.features.knowledge import samples
@@ -266,6 +267,17 @@ async def test_vectors_find_what_words_do_not_and_words_what_vectors_do_not(roos
     await add(home, "a.pdf", HANDBOOK)
     assert (await home.call("find", "predators"))[0][1] == "page 3"
     assert (await home.call("find", "zx81"))[0][1] == "page 2"
+
+
+async def test_common_words_do_not_crowd_out_the_passage_with_most_rare_ones(
+    roost, home, monkeypatch
+):
+    monkeypatch.setattr(index, "_SHORTLIST", 5)
+    roost.model.embed = lambda text: [1, 0]
+    lines = [f"Where is the {word}?" for word in ("fox", "hen", "barn") for _ in range(20)]
+    lines += ["A hen in a barn.", "A hen.", "A barn."]
+    await add(home, "a.pdf", samples.pdf(*lines))
+    assert (await home.call("find", "Where is the fox, hen or barn?"))[0][2] == "A hen in a barn."
 
 
 @pytest.mark.parametrize("commits", [3, 6, 14])
