@@ -1,5 +1,6 @@
 """Turns a state model into JSON and back. A value that would not come back is refused."""
 
+import gc
 from collections import Counter
 from collections.abc import Iterator
 from operator import attrgetter
@@ -12,6 +13,7 @@ from actors.agent.differences import first_difference
 from actors.agent.serialization import explain, require_finite, why_not_json
 from actors.errors import InvalidInput, SetupError, StoredDataError
 
+_LARGE_BYTES = 16 * 1024
 _contents = attrgetter("__class__", "__dict__", "__pydantic_extra__")
 
 
@@ -68,13 +70,24 @@ class StateCodec:
             # Something was assigned in another form than its field's, such as a dict for a model.
             data = self._encode_in_declared_form(state)
         if data != known:
-            again = self._validate(data, state)
-            if not (was_stored or _has_equal_fields(state, again)):
-                _refuse_difference(state, again)
+            # The collector would take twice as long as the check, to walk a copy that ends at once.
+            must_pause = len(data) > _LARGE_BYTES and gc.isenabled()
+            if must_pause:
+                gc.disable()
+            try:
+                self._check_round_trip(state, data, was_stored)
+            finally:
+                if must_pause:
+                    gc.enable()
         # Pydantic writes NaN as null by default. If nothing else changed, it was not compared.
         if self._names_nan or (data == known and b"null" in data):
             require_finite(state, "The state")
         return data
+
+    def _check_round_trip(self, state: BaseModel, data: bytes, was_stored: bool) -> None:
+        again = self._validate(data, state)
+        if not (was_stored or _has_equal_fields(state, again)):
+            _refuse_difference(state, again)
 
     def show(self, state: BaseModel, stored: bytes) -> bytes:
         """The JSON that clients get, with aliases and computed fields."""

@@ -1,12 +1,27 @@
+import gc
+
 import pytest
 from pydantic import BaseModel, Field, SecretStr, computed_field
 
 from actors import Agent, App, rpc
-from actors.errors import CallFailed, SetupError, StoredDataError
+from actors.agent.definition.state_codec import StateCodec
+from actors.errors import CallFailed, InvalidInput, SetupError, StoredDataError
 from actors.testing import Sandbox
 from tests.apps.lab.app import Game, Lab, Locked
 
 MB = 1024 * 1024
+
+
+def test_a_large_state_is_checked_too_and_the_collector_runs_on():
+    class Pile(BaseModel):
+        items: list = []
+
+    codec, pile = StateCodec(Pile), Pile(items=["x" * MB])
+    assert codec.parse(codec.dump(pile)) == pile
+    pile.items.append((1, 2))
+    with pytest.raises(InvalidInput, match="a tuple would come back as a list"):
+        codec.dump(pile)
+    assert gc.isenabled()
 
 
 async def test_client_writes_are_opt_in(stack, name):
