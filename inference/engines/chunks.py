@@ -22,16 +22,24 @@ class ChatWriter:
         name = f"chatcmpl-{secrets.token_hex(12)}"
         self._head = {"id": name, "created": int(time.time()), "model": model}
 
-    def whole(self, message: Json, ending: str, counts: Json | None, **more: str) -> EngineAnswer:
-        choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": ending}
+    def whole(
+        self, message: Json, ending: str, counts: Json | None, stop: str | None = None, **more: str
+    ) -> EngineAnswer:
+        choice = {"message": {"role": "assistant", **message}, **_ended(ending, stop)}
         body = {"object": "chat.completion", "choices": [choice], "usage": counts}
         return EngineAnswer.of(self._head | body | more)
 
-    def delta(self, delta: Json, ending: str | None = None) -> bytes:
-        return self._chunk({"choices": [{"index": 0, "delta": delta, "finish_reason": ending}]})
+    def delta(self, delta: Json, ending: str | None = None, stop: str | None = None) -> bytes:
+        return self._chunk({"choices": [{"delta": delta, **_ended(ending, stop)}]})
 
     def counts(self, counts: Json) -> bytes:
         return self._chunk({"choices": [], "usage": counts})
 
     def _chunk(self, fields: Json) -> bytes:
         return msgspec.json.encode({**self._head, "object": "chat.completion.chunk", **fields})
+
+
+def _ended(ending: str | None, stop: str | None) -> Json:
+    """`stop` is the stop sequence that was reached, in vLLM's field, or "" for an unknown one."""
+    choice: Json = {"index": 0, "finish_reason": ending}
+    return choice if stop is None else choice | {"stop_reason": stop}

@@ -35,6 +35,8 @@ class AnswerWriter:
         # pydantic-ai would charge OpenAI's prices for any server that speaks its API.
         self._has_list_price = settings.engine != "openai" or settings.at_provider
         self._wants_json = (request.body.get("response_format") or {}).get("type", "text") != "text"
+        stops = request.body.get("stop") or ""
+        self._only_stop = stops if isinstance(stops, str) else stops[0] if len(stops) == 1 else ""
         self._sent: dict[int, int] = {}
         """How many characters of each text or thought have been sent, by the part's place."""
         self._calls: dict[int, _SentCall] = {}
@@ -56,7 +58,9 @@ class AnswerWriter:
         if calls := response.tool_calls:
             message["tool_calls"] = [_call(call, _arguments(call)) for call in calls]
         state = {STATE: text} if (text := state_of(response) or "") else {}
-        return self._writer.whole(message, ending, self._counts(response), **state)
+        return self._writer.whole(
+            message, ending, self._counts(response), self._stop(response), **state
+        )
 
     def start(self) -> bytes:
         return self._writer.delta({"role": "assistant", "content": ""})
@@ -88,7 +92,8 @@ class AnswerWriter:
             for place, part in enumerate(response.parts)
             for delta in self._unsent(place, part, is_final=True)
         ]
-        chunks = [*map(self._writer.delta, deltas), self._writer.delta(_extras(response), ending)]
+        last = self._writer.delta(_extras(response), ending, self._stop(response))
+        chunks = [*map(self._writer.delta, deltas), last]
         if state := state_of(response):
             chunks.append(msgspec.json.encode({STATE: state}))
         return chunks
@@ -132,6 +137,11 @@ class AnswerWriter:
             yield {"reasoning_content": gap + text}
         else:
             yield {"content": text}
+
+    def _stop(self, response: parts.ModelResponse) -> str | None:
+        """pydantic-ai passes on that a stop sequence ended the answer, but not which."""
+        given = (response.provider_details or {}).get("finish_reason")
+        return self._only_stop if given == "stop_sequence" else None
 
     def _counts(self, response: parts.ModelResponse) -> Json | None:
         if response.usage.unmeasured_requests or not response.usage.total_tokens:

@@ -41,6 +41,8 @@ class Format:
     def __init__(self) -> None:
         self.model = ""
         self.ending = "stop"
+        self.stop: str | None = None
+        """The stop sequence that ended the answer, or "" if the server does not say which."""
         self.usage = Usage()
         self.written: list[Json] = []
         """The finished blocks, in this format."""
@@ -131,6 +133,9 @@ class Format:
             self.usage = msgspec.convert(chunk["usage"], Counts).usage(1, None) or self.usage
         for choice in (chunk.get("choices") or ())[:1]:
             self.ending = choice.get("finish_reason") or self.ending
+            # These are vLLM's and SGLang's fields. A number in them is the id of a token.
+            if isinstance(stop := choice.get("stop_reason", choice.get("matched_stop")), str):
+                self.stop = stop
             delta = choice.get(field) or {}
             self._add_text("reasoning", reasoning_in(delta))
             self._add_text("text", text_in(delta))

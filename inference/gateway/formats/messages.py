@@ -28,11 +28,13 @@ class MessagesFormat(Format):
     def __init__(self) -> None:
         super().__init__()
         self._id = f"msg_{secrets.token_hex(12)}"
+        self._stops: list[str] = []
 
     def to_chat(self, body: Json) -> Json:
         for name in ("mcp_servers", "container"):
             if body.get(name):
                 raise bad_request(f"The gateway does not take `{name}`.")
+        self._stops = list(body.get("stop_sequences") or ())
         output = body.get("output_config") or {}
         chat = {
             **{name: body.get(name) for name in ("max_tokens", "temperature", "top_p", "top_k")},
@@ -48,7 +50,7 @@ class MessagesFormat(Format):
         return chat
 
     def begin(self) -> None:
-        self.emit({"type": "message_start", "message": self._message([], None)})
+        self.emit({"type": "message_start", "message": self._message([])})
 
     def open_block(self, block: Block) -> None:
         empty = _content(Block(block.kind, block.id, block.name))
@@ -77,8 +79,10 @@ class MessagesFormat(Format):
     def end(self) -> Json:
         has_calls = any(block["type"] == "tool_use" for block in self.written)
         reason = STOP_REASONS.get(self.ending, "tool_use" if has_calls else "end_turn")
-        message = self._message(self.written, reason)
         delta = {"stop_reason": reason, "stop_sequence": None}
+        if reason == "end_turn" and self._stops and self.stop in ("", *self._stops):
+            delta = {"stop_reason": "stop_sequence", "stop_sequence": self.stop or None}
+        message = self._message(self.written) | delta
         self.emit({"type": "message_delta", "delta": delta, "usage": message["usage"]})
         self.emit({"type": "message_stop"})
         return message
@@ -93,7 +97,7 @@ class MessagesFormat(Format):
     def _emit_for_block(self, stage: str, **fields: Json) -> None:
         self.emit({"type": f"content_block_{stage}", "index": len(self.written), **fields})
 
-    def _message(self, content: list[Json], stop_reason: str | None) -> Json:
+    def _message(self, content: list[Json]) -> Json:
         used = self.usage
         # Anthropic counts cached tokens beside the prompt's; OpenAI, among them.
         counts = {
@@ -103,7 +107,7 @@ class MessagesFormat(Format):
             "output_tokens": used.output_tokens,
         }
         head = {"id": self._id, "type": "message", "role": "assistant", "model": self.model}
-        ending = {"stop_reason": stop_reason, "stop_sequence": None}
+        ending = {"stop_reason": None, "stop_sequence": None}
         return {**head, "content": content, **ending, "usage": counts}
 
 

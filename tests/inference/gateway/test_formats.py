@@ -287,6 +287,47 @@ async def test_a_messages_request_is_carried_over(running, provider):
     assert (sent["tool_choice"], sent["stop"], sent["user"]) == ("required", ["END"], "ada")
 
 
+async def stopped_by(running, streams, *stops):
+    api = running.anthropic().messages
+    options = {"model": "default", "max_tokens": 50, "messages": HELLO, "stop_sequences": stops}
+    if streams:
+        async with api.stream(**options) as events:
+            answer = await events.get_final_message()
+    else:
+        answer = await api.create(**options)
+    return answer.stop_reason, answer.stop_sequence
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    ("told", "expected"),
+    [
+        ({"stop_reason": "END"}, ("stop_sequence", "END")),
+        ({"matched_stop": "END"}, ("stop_sequence", "END")),
+        ({"stop_reason": 128009}, ("end_turn", None)),
+        ({"matched_stop": "<|im_end|>"}, ("end_turn", None)),
+    ],
+)
+async def test_a_relayed_servers_stop_sequence_is_reported(
+    running, provider, streams, told, expected
+):
+    whole, last = completion("Hi"), chunk(finish="stop")
+    for each in (whole, last):
+        each["choices"][0] |= told
+    provider.script(stream(chunk({"content": "Hi"}), last, DONE) if streams else reply(whole))
+
+    assert await stopped_by(running, streams, "STOP", "END") == expected
+
+
+@BOTH_WAYS
+async def test_anthropics_stop_sequence_is_reported(serve_gateway, provider, streams):
+    provider.script(Claude.says(Claude.text("Hi"), stop_reason="stop_sequence"))
+    running = await serve_gateway({"default": Claude.settings(provider)})
+
+    assert await stopped_by(running, streams, "END") == ("stop_sequence", "END")
+    assert await stopped_by(running, streams, "STOP", "END") == ("stop_sequence", None)
+
+
 async def test_tokens_are_counted_without_asking_the_model(running, provider):
     messages = [{"role": "user", "content": "word " * 800}]
 
