@@ -32,7 +32,7 @@ from actors.runtime.node_environment import node_folder
 from actors.runtime.placement.leases import Leases
 from actors.settings import Settings
 from actors.settings.loader import load_settings
-from actors.storage.backup.erasures import note_backup
+from actors.storage.backup.erasures import LaterErasures, note_backup
 from actors.storage.backup.files import Backup, Manifest
 from actors.storage.backup.operations import save_copies
 from actors.storage.backup.restore import restore
@@ -163,10 +163,10 @@ async def back_up(
         return manifest
 
 
-async def restore_backup(settings: Settings, backup: Backup) -> None:
+async def restore_backup(settings: Settings, backup: Backup) -> LaterErasures:
     with closing(current.open_store(settings, backup.manifest.app)) as store:
         await check_server(store.connection, settings)
-        await restore(store, backup)
+        return await restore(store, backup)
 
 
 async def restore_to(

@@ -114,10 +114,11 @@ def _restore_backup(
     from actors.storage.backup.operations import SavedAgent
 
     source = asyncio.run(Backup.open(place_at(place)))
-    manifest, erased = source.manifest, asyncio.run(erased_since(source))
+    manifest = source.manifest
     moment = f"as of {manifest.taken_at:%Y-%m-%d %H:%M:%S} UTC"
     if only := manifest.agent if agent is None else agent_id(agent):
-        refuse_if_erased(only, erased)  # The app checks its own orders too.
+        # The app checks its own orders too.
+        refuse_if_erased(only, asyncio.run(erased_since(source)).orders)
         saved = asyncio.run(SavedAgent.load(source, only))
         _import_into_app(saved, only, manifest.taken_at, replace, url, token)
         show(f"Restored {only} {moment}.")
@@ -125,11 +126,13 @@ def _restore_backup(
     if replace:
         raise InvalidInput("--replace goes with --agent. A whole app needs an empty Redis.")
     with redis_of(app, data_dir, may_create=True) as settings:
-        asyncio.run(restore_backup(settings, source))
+        erased = asyncio.run(restore_backup(settings, source))
     show(f"Restored the app {manifest.app} {moment}.")
     show("Start it with the secret key that it had when the backup was made.")
-    if erased:
+    if erased.orders:
         show("Users have been erased since then. The app erases them again when it starts.")
+    if not erased.is_complete:
+        show("The record of later erasures was not found. If you erased any user, do so again.")
     _report(manifest.problems, "The backup had no sound copy of the above. The rest was restored.")
 
 

@@ -74,6 +74,8 @@ class Manifest(msgspec.Struct):
     has_files: bool = False
     problems: list[str] = []
     """The objects that were missing or damaged, of which the backup has no sound copy."""
+    places: list[str] = []
+    """Where it was first put, and the app's object store. Later erasures are recorded in both."""
 
 
 def head_in(keys: Keys, entry: BackupEntry) -> str | None:

@@ -39,6 +39,7 @@ async def save_copies(
     manifest = _manifest_of(copies, keys, app, agent, taken_at)
     if manifest.log and objects is None:
         raise InvalidInput("This app has an object store. Set storage.url to it.")
+    manifest.places = [each.location for each in (place, objects) if each]
     writer = BackupWriter(place, manifest)
     saver = ObjectSaver(objects, place) if objects and manifest.log else None
     entries = chain.from_iterable(files.entries_in(copy, keys, agent) for copy in copies)

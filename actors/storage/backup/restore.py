@@ -11,7 +11,7 @@ from itertools import islice
 
 from actors.errors import InvalidInput
 from actors.storage.backup import objects as saved_objects
-from actors.storage.backup.erasures import erased_since, note_backup
+from actors.storage.backup.erasures import LaterErasures, erased_since, note_backup
 from actors.storage.backup.files import Backup, BackupEntry, head_in
 from actors.storage.changes import PAGES
 from actors.storage.erasures import Erasures
@@ -39,7 +39,7 @@ _RESTORING = "restoring"
 """The object store's identity until it has everything."""
 
 
-async def restore(store: RedisStore, backup: Backup) -> None:
+async def restore(store: RedisStore, backup: Backup) -> LaterErasures:
     manifest = backup.manifest
     objects = store.objects if manifest.log else None
     if manifest.has_files and objects is None:
@@ -70,9 +70,10 @@ async def restore(store: RedisStore, backup: Backup) -> None:
             agents, lambda agent: _load_whole(store, backup.objects, agent), _AGENTS_AT_ONCE
         )
     await note_backup(app_store := RedisAppStore(store), backup)
-    for each in erasures:
+    for each in erasures.orders:
         await Erasures(app_store).order(each)
     await end_restore(store)
+    return erasures
 
 
 async def _check_empty(store: RedisStore) -> None:

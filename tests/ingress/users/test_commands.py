@@ -2,7 +2,10 @@
 
 import asyncio
 import io
+import secrets
 import shutil
+import time
+from contextlib import closing
 from functools import partial
 
 import httpx2
@@ -12,12 +15,16 @@ import typer
 from actors import cli
 from actors.client.network import Endpoint
 from actors.errors import InvalidInput, RoostError
-from actors.provision.backup import back_up
+from actors.provision.backup import back_up, restore_backup
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
+from actors.security.hashing import full_hash
 from actors.settings import Settings
-from actors.storage.backup.files import place_at
-from actors.storage.erasures import Erasures
+from actors.storage.backup.erasures import mark_backups, write_marks
+from actors.storage.backup.files import Backup, place_at
+from actors.storage.erasures import Erasure, Erasures
+from actors.storage.redis.app_store import RedisAppStore
+from actors.storage.redis.cluster_store import store_at
 from actors.testing import Sandbox
 from tests.ingress.users.diary.app import Diary, Room, app
 from tests.ingress.users.kit import ADA, API, BOB
@@ -123,3 +130,31 @@ async def test_a_backup_that_was_moved_does_not_bring_an_erased_user_back(
     await Diary.named(ADA).write("She is back.")
     await back_up(Settings(redis_url=url), place_at("later"), roost.name, None)
     assert "Restored" in await command("restore", "later", "--agent", f"diary/{ADA}", "--replace")
+
+
+@pytest.mark.slow
+async def test_a_whole_app_from_a_moved_backup_erases_the_user_again(exits, tmp_path):
+    group = exits.enter_context(ProcessGroup())
+    urls = [exits.enter_context(RedisServer(tmp_path / name, group)).url for name in "abcd"]
+    roost = await exits.enter_async_context(TieredSandbox(app, urls[0], str(tmp_path / "objects")))
+    await Diary.named(ADA).write("words")
+    for name in ("moved", "copied"):
+        await back_up(Settings(redis_url=urls[0]), place_at(str(tmp_path / name)), roost.name, None)
+    shutil.move(tmp_path / "moved", tmp_path / "there")
+    shutil.copytree(tmp_path / "copied", tmp_path / "copy")
+    orders = [Erasure(full_hash(ADA), [], time.time())]
+    await mark_backups(RedisAppStore(roost.store), orders)  # These are what an erasure does.
+    await write_marks(roost.objects, orders)
+    await back_up(Settings(redis_url=urls[0]), place_at(str(tmp_path / "moved")), roost.name, None)
+
+    async def restored(name, url):
+        settings = Settings(redis_url=url).with_storage_url(tmp_path / secrets.token_hex(4))
+        found = await restore_backup(settings, await Backup.open(place_at(str(tmp_path / name))))
+        with closing(store_at(url, roost.name, wait_seconds=5)) as store:
+            pending = await Erasures(RedisAppStore(store)).pending()
+        return [each.id for each in pending], found.is_complete
+
+    assert await restored("there", urls[1]) == ([orders[0].id], True)
+    shutil.rmtree(tmp_path / "objects")
+    assert await restored("copy", urls[2]) == ([orders[0].id], True)
+    assert await restored("there", urls[3]) == ([], False)
