@@ -9,14 +9,17 @@ from actors.agent.data.room import require_room
 from actors.agent.instance import Instance
 from actors.agent.serialization import to_stored_json
 from actors.agent.turns.turn import Participant, Turn
-from actors.errors import InvalidInput
+from actors.errors import InvalidInput, OutsideTurn
 
 KV_PART = "kv"
 KEY_BYTES = 2048
 _BOOKKEEPING_BYTES = 256
 """A feature may store this much in a full agent. It may need to, to delete something."""
 
-_Lent = dict[str, tuple[Any, bytes]]
+
+class _Lent(dict[str, tuple[Any, bytes]]):
+    may_be_stale = False
+    """Whether the turn has committed part-way, after which other turns may have run."""
 
 
 class _MutationTracker(Participant):
@@ -29,8 +32,16 @@ class _MutationTracker(Participant):
         lent: _Lent = turn.touched[self]
         for key, (value, known) in list(lent.items()):
             if (data := self._kv.encode(key, value)) != known:
+                if lent.may_be_stale and self._kv.records.get(key) != known:
+                    raise OutsideTurn(
+                        f"kv[{key!r}] was read before this turn let other handlers run, and one of "
+                        "them has changed it. Read it again before you change it in place."
+                    )
                 self._kv.put(key, data)
                 lent[key] = value, data
+
+    def on_commit(self, turn: Turn) -> None:
+        turn.touched[self].may_be_stale = True
 
     def roll_back(self, turn: Turn) -> None:
         turn.touched[self].clear()
@@ -108,7 +119,10 @@ class KV(MutableMapping[str, Any]):
         return lent[key][0]
 
     def _lent(self) -> _Lent:
-        lent: _Lent = self._instance.turns.require("self.kv").touched.setdefault(self._tracker, {})
+        touched = self._instance.turns.require("self.kv").touched
+        lent: _Lent | None = touched.get(self._tracker)
+        if lent is None:
+            lent = touched[self._tracker] = _Lent()
         return lent
 
 
