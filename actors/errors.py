@@ -11,6 +11,8 @@ class RoostError(Exception):
     """The HTTP status that answers a request which ends in this error."""
     headers: tuple[tuple[str, str], ...] = ()
     """Further headers for that answer."""
+    shown_as: str | None = None
+    """What callers are told instead, if the message is only for the app's code and its log."""
 
 
 class UserError(RoostError):

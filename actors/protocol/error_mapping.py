@@ -25,11 +25,19 @@ def to_failure(error: BaseException, where: str, agent: str | None = None) -> Fa
     if isinstance(error, errors.RoostError) and not isinstance(error, errors.SetupError):
         if isinstance(error, errors.StoredDataError):
             logger.error("%s: %s", where, error, exc_info=error.__cause__, extra={"agent": agent})
-        return Failure(error.code, _encodable(str(error)), error.status, dict(error.headers))
+        text = _encodable(str(error))
+        if error.shown_as:
+            text = f"{error.shown_as} (id {_logged(error, where, agent)})"
+        return Failure(error.code, text, error.status, dict(error.headers))
+    text = f"Internal error (id {_logged(error, where, agent)})"
+    return Failure(errors.CallFailed.code, text, 500)
+
+
+def _logged(error: BaseException, where: str, agent: str | None) -> str:
     error_id = secrets.token_hex(6)
     extra = {"error_id": error_id, "agent": agent}
     logger.error("Error %s in %s", error_id, where, exc_info=error, extra=extra)
-    return Failure(errors.CallFailed.code, f"Internal error (id {error_id})", 500)
+    return error_id
 
 
 def log_store_unavailable(error: StoreUnavailable) -> None:

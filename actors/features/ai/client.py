@@ -32,6 +32,7 @@ from actors.features.tool_calls import check_call, error_text, run_call
 from actors.features.tool_results import to_result
 from actors.features.tools import Json, Tool, ToolContext, as_tool
 from actors.observability import gen_ai, tracing
+from actors.settings import DevSettings
 from inference.chat_format import STATE, STATE_HEADER, is_cut_off, text_in
 from inference.errors import NOT_RUNNING
 from inference.sse import DONE, EventParser
@@ -52,6 +53,8 @@ _ERRORS: dict[int, type[RoostError]] = {
     429: LimitExceeded,
     503: Unavailable,
 }
+_LIMIT_CODES = ("rate_limit_exceeded", "budget_exceeded")
+"""The gateway's own refusals, which are meant for the user."""
 _PASSED_HEADERS = ("accept", "content-type")
 _ROUTES_WITH_USAGE = ("chat/completions", "embeddings")
 
@@ -185,7 +188,7 @@ class AI:
                 yield [chunk for chunk in batch if not chunk.get("error")]
                 for error in filter(None, (chunk.get("error") for chunk in batch)):
                     is_lost = error.get("code") == NOT_RUNNING
-                    raise GatewayLost() if is_lost else ModelFailed(error["message"])
+                    raise GatewayLost() if is_lost else kept_private(ModelFailed(error["message"]))
         if not done:
             raise GatewayLost
 
@@ -428,4 +431,12 @@ def refusal(status: int, body: bytes) -> RoostError:
     error = _ERRORS.get(status, ModelFailed)(message)
     if status == 429:
         error.status = status
+    return error if details.get("code") in _LIMIT_CODES else kept_private(error)
+
+
+def kept_private(error: RoostError) -> RoostError:
+    """A provider's words may name the app's account or addresses, or quote its prompt."""
+    turn = current_turn.get()
+    if not (turn and isinstance(turn.lock.host.settings, DevSettings)):
+        error.shown_as = "The model could not answer"
     return error

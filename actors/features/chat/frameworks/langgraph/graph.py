@@ -14,7 +14,7 @@ from langgraph.types import Command
 from openai import APIError, APIStatusError
 
 from actors.errors import InvalidInput, ModelFailed
-from actors.features.ai.client import refusal
+from actors.features.ai.client import kept_private, refusal
 from actors.features.ai.openai_client import BASE_URL
 from actors.features.chat.frameworks.langgraph import interrupts
 from actors.features.chat.frameworks.langgraph.checkpointer import Checkpointer
@@ -40,7 +40,7 @@ async def generate(run: Run, graph: Any, context: Any) -> Any:
         if isinstance(cause, APIError) and str(cause.request.url).startswith(BASE_URL):
             if isinstance(cause, APIStatusError):
                 raise refusal(cause.status_code, cause.response.content) from None
-            raise ModelFailed(cause.message) from None
+            raise kept_private(ModelFailed(cause.message)) from None
         raise cause from cause.__cause__
 
 
