@@ -1,1 +1,1 @@
-"""Each feature through each interface, at a usual size and at ten times that."""
+"""Each feature through each interface, at a usual size and at 13 times that."""

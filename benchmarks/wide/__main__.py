@@ -12,15 +12,17 @@ import uvloop
 from benchmarks.harness.benchmark import SHARED
 from benchmarks.harness.contender import Contender
 from benchmarks.harness.load import timed
-from benchmarks.harness.mock_model import mock_model
 from benchmarks.harness.processes import scratch_folder
 from benchmarks.harness.report import table
 from benchmarks.harness.server import Server
 from benchmarks.wide.cases import APP, CASES, Case, items_of
+from benchmarks.wide.conversations import script
 from benchmarks.wide.interfaces import INTERFACES
+from tests.support.served_model import served_model
+from tests.support.server import free_port
 
-LARGE = 10
-_WARM_UP_ITEMS = 3
+LARGE = 13
+_WARM_UP_ITEMS = 2
 
 Milliseconds = dict[tuple[str, str], list[float]]
 """For each feature and interface, the times at the usual size and at the large size."""
@@ -31,6 +33,7 @@ def main(
         list[str] | None, typer.Argument(help="Run only features whose names have these.")
     ] = None,
     placement: str = SHARED,
+    scale: Annotated[int, typer.Option(min=1, help="Multiply every size by this.")] = 1,
     cpu: Annotated[
         bool, typer.Option("--cpu", help="Give the CPU time of all processes, for a busy machine.")
     ] = False,
@@ -38,30 +41,41 @@ def main(
     """Time each feature through each interface, once at each size. Every answer is checked."""
     wanted = [word.lower() for word in words or [""]]
     cases = [case for case in CASES if any(word in case.feature.lower() for word in wanted)]
-    began = time.monotonic()
+    cases = [case._replace(size=case.size * scale) for case in cases]
+    began, port = time.monotonic(), free_port()
+    model = {"engine": "openai", "model": "scripted", "base_url": f"http://127.0.0.1:{port}/v1"}
+    models = {"default": model, "embed": model | {"task": "embed"}}
     with (
         scratch_folder() as folder,
-        mock_model() as model,
-        Contender(placement, folder).serve(APP, models={"default": model}) as server,
+        Contender(placement, folder).serve(APP, models=models) as server,
     ):
-        figures = uvloop.run(_run(server, cases, cpu))
+        figures = uvloop.run(_run(server, port, cases, cpu))
     rows = []
     for case in cases:
         pairs = (figures.get((case.feature, interface), ()) for interface in INTERFACES)
         cells = (" → ".join(f"{ms:,.0f}" for ms in pair) for pair in pairs)
         rows.append([case.feature, str(case.size), *cells])
     print(table(["CPU ms" if cpu else "ms", "Size", *INTERFACES], rows))
+    for (feature, interface), (small, large) in figures.items():
+        if large > 2 * LARGE * small > 0:
+            print(f"{feature}, by {interface}, took {large / small:.0f} times as long.")
     print(
         f"\nIt took {time.monotonic() - began:.0f} s at a load average of {os.getloadavg()[0]:.1f}."
     )
 
 
-async def _run(server: Server, cases: list[Case], cpu: bool) -> Milliseconds:
+async def _run(server: Server, model_port: int, cases: list[Case], cpu: bool) -> Milliseconds:
+    async with served_model(model_port) as model:
+        model.otherwise = script
+        return await _time_all(server, cases, cpu)
+
+
+async def _time_all(server: Server, cases: list[Case], cpu: bool) -> Milliseconds:
     figures: Milliseconds = {}
     for case in cases:
         for interface in set(case.interfaces) - {"CLI"}:
             await _time(server, case, interface, _WARM_UP_ITEMS, cpu)
-    # Every case runs at the usual size first, so that the whole app also grows tenfold.
+    # Every case runs at the usual size first, so that the whole app grows too.
     for times in (1, LARGE):
         for case in cases:
             for interface in case.interfaces:

@@ -2,7 +2,7 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
 from typing import Any, TypeVar
 
 from pydantic import BaseModel
@@ -12,10 +12,8 @@ from starlette.responses import StreamingResponse
 from actors import (
     Agent,
     App,
-    ChatAgent,
     McpAgent,
     McpContext,
-    Reply,
     Role,
     RunInfo,
     User,
@@ -23,20 +21,14 @@ from actors import (
     rpc,
     tool,
 )
-from actors.protocol.ui_messages import text_of
+from benchmarks.wide.chats import CHATS
+from benchmarks.wide.owners import Drive, Home, Items, Library, Talker, until
 
 F = TypeVar("F", bound=Callable[..., Any])
-Items = list[str]
 
 
 def offered(method: F) -> F:
     return rpc(tool(method))
-
-
-async def until(condition: Callable[[], Awaitable[bool]]) -> None:
-    pause = 0.001
-    while not await condition():
-        await asyncio.sleep(pause := pause * 1.2)
 
 
 async def same(item: str) -> str:
@@ -46,6 +38,12 @@ async def same(item: str) -> str:
 class Steps(Workflow):
     async def run(self, items: Items) -> Items:
         return [await self.step(item, same, item) for item in items]
+
+
+class Parent(Workflow):
+    async def run(self, items: Items) -> Items:
+        outputs = await asyncio.gather(*(self.child(item, Steps, [item]) for item in items))
+        return [item for [item] in outputs]
 
 
 class Listening(Workflow):
@@ -91,6 +89,25 @@ class Workbench(McpAgent[Notes]):
         if method == "each":
             return StreamingResponse(f"{item}\n" async for item in self.each(items))
         return await getattr(self, method)(items)
+
+    @offered
+    async def prepare(self, items: Items) -> Items:
+        """Take the server's URL."""
+        [self.url] = items
+        return items
+
+    @offered
+    async def elsewhere(self, items: Items) -> Items:
+        """Pass the items to a method of another class. The first two name them."""
+        kind, method, *items = items
+        cls = {"drive": Drive, "library": Library, "home": Home}[kind]
+        return list(await getattr(cls.named(self.name), method)(items))
+
+    @offered
+    async def by_mcp_client(self, items: Items) -> Items:
+        await self.mcp.add("twin", f"{self.url}/mcp")
+        results = [await self.mcp.call("twin", "echo", {"items": [item]}) for item in items]
+        return [each.structured_content["result"][0] for each in results]
 
     @offered
     async def echo(self, items: Items) -> Items:
@@ -159,6 +176,11 @@ class Workbench(McpAgent[Notes]):
         return await self.arrivals(len(items))
 
     @offered
+    async def by_child_runs(self, items: Items) -> Items:
+        self.start_workflow(Parent, items)
+        return await self.arrivals(len(items))
+
+    @offered
     async def by_events(self, items: Items) -> Items:
         run = await Listening.start(len(items))
         for item in items:
@@ -205,22 +227,8 @@ class Workbench(McpAgent[Notes]):
             return [await self.arrived.get() for _ in range(count)]
 
 
-class Talker(ChatAgent):
-    async def on_request(self, request: Request) -> None:
-        for item in await request.json():
-            self.say(item)
-
-
-class Parrot(ChatAgent):
-    async def on_chat(self, reply: Reply) -> None:
-        assert reply.prompt
-        for line in text_of(reply.prompt).splitlines(keepends=True):
-            reply.text(line)
-            await asyncio.sleep(0)
-
-
 app = App(
-    [Workbench, Neighbour, Talker, Parrot],
-    workflows=[Steps, Listening, Asking],
+    [Workbench, Neighbour, Drive, Library, Home, Talker, *CHATS],
+    workflows=[Steps, Listening, Asking, Parent],
     mcp={"/mcp": Workbench},
 )

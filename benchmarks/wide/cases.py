@@ -5,19 +5,20 @@ import random
 import string
 import tempfile
 from collections.abc import AsyncIterator, Callable
+from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from actors.client import Chat, connect
+from actors.client import connect
 from benchmarks.harness.benchmark import expect
 from benchmarks.harness.clients import http_session
 from benchmarks.harness.load import Step
-from benchmarks.harness.mock_model import expected_answer
 from benchmarks.harness.server import Server
+from benchmarks.wide.conversations import OTHER_PROTOCOLS, WAYS
 from benchmarks.wide.interfaces import INTERFACES, Items, new_agent, roost
+from tests.support.waiting import eventually
 
-REPLY = expected_answer()
 API = "/_roost/api"
 APP = Path(__file__).with_name("app.py")
 
@@ -56,10 +57,11 @@ async def round_trip(
     method: str, server: Server, interface: str, items: Items
 ) -> AsyncIterator[Step]:
     async def work() -> None:
-        expect(method, sorted(await call(method, items)), sorted(items))
+        expect(method, sorted(await call(name, [*address, *items])), sorted(items))
 
+    name, address = ("elsewhere", method.split(".")) if "." in method else (method, [])
     async with INTERFACES[interface](server) as call:
-        await call("echo", ["wakes the agent"])
+        await call("prepare", [server.url])
         yield work
 
 
@@ -86,26 +88,34 @@ async def history(server: Server, interface: str, items: Items) -> AsyncIterator
 
 async def reply(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
     async def work() -> None:
-        if interface == "CLI":
-            expect("reply", await roost(server, "chat", agent, "-m", "Hello"), [REPLY])
-            return
-        async with connect(f"{server.url}/agents/{agent}") as client, Chat(client) as chat:
-            expect("reply", "".join([piece async for piece in chat.send("Hello").text()]), REPLY)
+        expect("reply", await WAYS[interface](server, agent, "Hello"), "Hello")
 
     agent = await filled(server, items, "say", kind="talker")
     yield work
 
 
-async def long_reply(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
-    async def work() -> None:
-        if interface == "CLI":
-            expect("reply", await roost(server, "chat", agent, "-m", text), items)
-            return
-        async with connect(f"{server.url}/agents/{agent}") as client, Chat(client) as chat:
-            expect("reply", "".join([piece async for piece in chat.send(text).text()]), text)
+async def conversation(
+    kind: str, server: Server, interface: str, items: Items, *, way: Any = None, each: bool = False
+) -> AsyncIterator[Step]:
+    """Send the items as the lines of one message or, with `each`, as a message each."""
 
-    agent, text = new_agent(server, "parrot"), "\n".join(items)
+    async def work() -> None:
+        for text in items if each else ["\n".join(items)]:
+            expect(kind, await (way or WAYS[interface])(server, agent, text), text)
+
+    agent = new_agent(server, kind)
     yield work
+
+
+async def uploads(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
+    async def work() -> None:
+        for item in items:
+            await client.files.upload(item, data := item.encode() * 5000)
+            expect(item, await client.files.read(item) == data, True)
+        expect("files", len(await client.files.list()), len(items))
+
+    async with connect(f"{server.url}/agents/{new_agent(server, 'drive')}") as client:
+        yield work
 
 
 def listing(
@@ -185,6 +195,36 @@ async def copy(server: Server, interface: str, items: Items) -> AsyncIterator[St
         yield work
 
 
+async def restore(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
+    async def work() -> None:
+        if interface == "CLI":
+            await roost(server, "agents", "restore", agent, "--at", at, "--as", name)
+        else:
+            await post(server, f"{API}/agent/restore?id={agent}", {"at": at, "name": name})
+        expect("rows", len(await post(server, f"/agents/workbench/{name}/by_sql", [])), len(items))
+
+    async def is_in_history() -> bool:
+        points = (await get(server, f"{API}/agent/history", id=agent))["points"]
+        return any(datetime.fromisoformat(each["at"]) > written for each in points)
+
+    agent = await filled(server, items, "by_state", "by_sql")
+    name, written = new_agent(server).partition("/")[2], datetime.now(UTC)
+    await post(server, f"/agents/{agent}/by_kv", items)
+    await eventually(is_in_history, seconds=120)
+    at = datetime.now(UTC).isoformat()
+    yield work
+
+
+async def user(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
+    async def work() -> None:
+        said = await roost(server, "users", "export", id, f"{folder}/user.zip")
+        expect("agents", f"has {len(items) + 1:,} agents" in said[0], True)
+
+    id = (await filled(server, ["home", "by_threads", *items], "elsewhere")).partition("/")[2]
+    with tempfile.TemporaryDirectory() as folder:
+        yield work
+
+
 async def backup(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
     """Back up and restore these new agents, along with all that earlier cases have stored."""
 
@@ -197,35 +237,63 @@ async def backup(server: Server, interface: str, items: Items) -> AsyncIterator[
         yield work
 
 
-ALL, ADMIN = tuple(INTERFACES), ("HTTP", "CLI")
+ALL, ADMIN, CHAT = tuple(INTERFACES), ("HTTP", "CLI"), tuple(WAYS)
 CASES = [
-    Case("Calls, one at a time", 100, ALL[:-1], calls),
+    Case("Calls, one at a time", 45, ALL[:-1], calls),
     *(
         Case(feature, size, ALL, partial(round_trip, method))
         for feature, size, method in (
-            ("One call's items", 500, "echo"),
-            ("Streamed chunks", 500, "each"),
-            ("State items", 500, "by_state"),
-            ("SQL rows", 500, "by_sql"),
-            ("kv keys", 500, "by_kv"),
-            ("Cron schedules", 500, "by_schedules"),
-            ("Queued jobs", 500, "by_queue"),
-            ("Awaited calls to an agent", 500, "by_awaited_calls"),
-            ("Sends, there and back", 200, "by_sends"),
-            ("Workflow steps", 200, "by_steps"),
-            ("Workflow events", 50, "by_events"),
-            ("Workflow runs", 20, "by_runs"),
-            ("Approvals", 20, "by_approvals"),
+            ("One call's items", 370, "echo"),
+            ("Streamed chunks", 370, "each"),
+            ("State items", 370, "by_state"),
+            ("SQL rows", 370, "by_sql"),
+            ("kv keys", 370, "by_kv"),
+            ("Cron schedules", 370, "by_schedules"),
+            ("Queued jobs", 370, "by_queue"),
+            ("Awaited calls to an agent", 230, "by_awaited_calls"),
+            ("Sends, there and back", 130, "by_sends"),
+            ("Workflow steps", 70, "by_steps"),
+            ("Workflow events", 30, "by_events"),
+            ("Workflow runs", 17, "by_runs"),
+            ("Child runs", 11, "by_child_runs"),
+            ("Approvals", 11, "by_approvals"),
+            ("Calls to an MCP server", 7, "by_mcp_client"),
+            ("Files", 14, "drive.by_files"),
+            ("Documents", 1, "library.by_documents"),
+            ("Passages of one document", 90, "library.by_passages"),
+            ("Memories", 23, "home.by_memory"),
+            ("Threads, made and found", 6, "home.by_threads"),
+            ("Messages of a forked thread", 60, "home.by_forks"),
         )
     ),
-    Case("Chat history, all pages", 500, ("HTTP",), history),
-    Case("A reply after that history", 500, ("Python", "CLI"), reply),
-    Case("Pieces of one reply", 500, ("Python", "CLI"), long_reply),
-    Case("List of agents", 100, ADMIN, agents),
-    Case("List of runs", 30, ADMIN, runs),
-    Case("List of approvals", 30, ADMIN, approvals),
-    Case("A run's steps", 200, ADMIN, steps),
-    Case("An admin's SQL rows", 500, ADMIN, query),
-    Case("Export and import", 500, ADMIN, copy),
-    Case("Backup and restore", 100, ("CLI",), backup),
+    Case("Uploads and downloads", 9, ("Python",), uploads),
+    Case("Chat history, all pages", 370, ("HTTP",), history),
+    Case("A reply after that history", 370, CHAT, reply),
+    Case("Replies in one chat", 4, CHAT[:-1], partial(conversation, "tool-user", each=True)),
+    *(
+        Case(feature, size, CHAT, partial(conversation, kind))
+        for feature, size, kind in (
+            ("Pieces of one reply", 370, "parrot"),
+            ("Tool calls", 9, "tool-user"),
+            ("Sub-agents", 4, "lead"),
+            ("Calls in code mode", 14, "coder"),
+            ("Python programs", 1, "analyst"),
+            ("Tool calls in pydantic-ai", 9, "pydantic"),
+            ("Tool calls in LangGraph", 9, "graph"),
+            ("Tool calls in the OpenAI Agents SDK", 9, "openai"),
+        )
+    ),
+    *(
+        Case(f"Pieces over {name}", 370, ("HTTP",), partial(conversation, "parrot", way=way))
+        for name, way in OTHER_PROTOCOLS.items()
+    ),
+    Case("List of agents", 70, ADMIN, agents),
+    Case("List of runs", 23, ADMIN, runs),
+    Case("List of approvals", 23, ADMIN, approvals),
+    Case("A run's steps", 130, ADMIN, steps),
+    Case("An admin's SQL rows", 370, ADMIN, query),
+    Case("Export and import", 370, ADMIN, copy),
+    Case("Restore from history", 370, ADMIN, restore),
+    Case("Export of a user's threads", 6, ("CLI",), user),
+    Case("Backup and restore", 70, ("CLI",), backup),
 ]
