@@ -1,6 +1,7 @@
 """The owner's side: a chat starts its sub-agents, shows their work, and ends them."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -83,9 +84,9 @@ class SubAgents(Feature[ChatHooks[Any]]):
         return Runs(instance_of(self.agent))
 
     @cached_property
-    def changed(self) -> asyncio.Event:
-        """It is set, and then replaced, each time that a run's state changes."""
-        return asyncio.Event()
+    def changed(self) -> defaultdict[str | None, asyncio.Event]:
+        """By a run's id, or None for any. Each is set, and then replaced, at a change of state."""
+        return defaultdict(asyncio.Event)
 
     @on_event("start")
     def started(self) -> None:
@@ -284,8 +285,9 @@ class SubAgents(Feature[ChatHooks[Any]]):
 
     def _note_change(self, run: Run, *, wakes: bool = True) -> None:
         def signal() -> None:
-            if event := vars(self).pop("changed", None):
-                event.set()
+            for key in (run.id, None):
+                if event := self.changed.pop(key, None):
+                    event.set()
 
         self._chat.turn.when_committed(signal)
         self.agent.cancel_schedule(FEATURE_PREFIX + run.id)

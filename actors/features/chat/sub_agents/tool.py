@@ -67,16 +67,19 @@ async def _answer_of(recorder: Recorder, feature: SubAgents, id: str) -> str:
     """The reply runs, and so can be stopped, for as long as any of its sub-agents is working."""
     while True:
         async with recorder.turn():
-            runs = feature.runs.all()
-            run = next(each for each in runs if each.id == id)
-            answer, changed = feature.runs.answer(run), feature.changed
-            if sleeps := not run.has_ended and not _is_any_working(runs, run):
+            run = feature.runs.get(id)
+            assert run is not None
+            # Only a run that waits depends on the others. If all did, each change would wake all.
+            waits = not run.has_ended and run.state != "running"
+            answer = feature.runs.answer(run)
+            changed = None if run.has_ended else feature.changed[None if waits else id]
+            if sleeps := waits and not _is_any_working(feature.runs.all(), run):
                 recorder.chat.suspended.suspend(run.call_id)
         if sleeps:
             raise Suspended
         if run.state == "completed":
             return answer
-        if run.has_ended:
+        if changed is None:
             raise CallFailed(answer)
         await changed.wait()
 
