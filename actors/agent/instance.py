@@ -61,6 +61,8 @@ class Instance:
         self.crashed_before = self.last_active if after_crash else -1
         """Jobs that were due by this time may be what killed the last process."""
         self.started = self.leaving = self.closed = False
+        self.is_paused = False
+        """Whether an export or import has the turn, and no write may go past it."""
         self.turns = TurnLock(host, buffer, head)
         self.tasks = Tasks(self.note_activity)
         self.due_times = DueTimes(head)

@@ -51,7 +51,7 @@ async def start(instance: Instance, turn: Turn, ticket: str = "") -> None:
     instance.started = turn.starting = True
     try:
         if instance.life is None:
-            _create(instance, ticket)
+            create(instance, ticket)
         cls = instance.definition.cls
         agent = instance.agent = cls.__new__(cls)
         vars(agent)["_roost"] = instance
@@ -74,7 +74,7 @@ async def start(instance: Instance, turn: Turn, ticket: str = "") -> None:
         instance.host.flag("cannot-start", instance.id, 0)
 
 
-def _create(instance: Instance, ticket: str) -> None:
+def create(instance: Instance, ticket: str = "") -> None:
     if instance.owner and not ticket:
         raise ownership.no_such_child(instance.id)
     if not instance.host.store.has_room.is_set():

@@ -30,6 +30,7 @@ from actors.ingress.plain_http.watched_stream import WatchedStream
 from actors.ingress.request_parts import header
 from actors.ingress.transport.request_body import RequestBody
 from actors.ingress.users.routes import user_routes
+from actors.ingress.webhooks import Webhooks
 from actors.protocol import sse
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.messages import Headers, HttpReply
@@ -68,6 +69,7 @@ class IngressApp:
         self._plain_http = PlainHttp(access_control, router)
         self._gateway = AgentModels(gateway, access_control, self._plain_http)
         self._files = files
+        self._webhooks = Webhooks(app, access_control, router)
         self._mounts, mcp_routes = mcp.build(app, access_control, router)
         admin_routes = [
             access_control.audit.routes(),
@@ -138,6 +140,8 @@ class IngressApp:
         return bucket
 
     async def _to_agent(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if target := self._webhooks.target_of(scope):
+            return await self._webhooks.serve(target, scope, receive, send)
         admitted = await self._access_control.admit(scope, only_reads=may_only_read)
         definition, agent, request, bucket, *_ = admitted
         route, _, path = request.path.partition("/")

@@ -43,6 +43,10 @@ def _logged(error: BaseException, where: str, agent: str | None) -> str:
 def log_store_unavailable(error: StoreUnavailable) -> None:
     """Its text may name addresses and keys, so no caller gets it. It is logged once a minute."""
     text = _FULL if isinstance(error, StoreFull) else f"Redis is not answering: {error}"
+    log_once_a_minute(text)
+
+
+def log_once_a_minute(text: str) -> None:
     _log_once(text, time.monotonic() // 60)
 
 

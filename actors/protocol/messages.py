@@ -121,6 +121,16 @@ class FindChild(_Message, tag=42):
     child: str
 
 
+class HandOver(_Message, tag=46):
+    """Like `Interrupt`, but it also reaches an agent that has not started or does not exist.
+
+    The function writes to the buffer itself, and must do no harm if it runs again.
+    """
+
+    handler: str
+    data: bytes
+
+
 # What an operator can ask.
 
 
@@ -178,7 +188,19 @@ class Inspect(_Message, tag=50):
     action: Query | RetryJob | CancelJob | Sleep | Destroy | Hold | Replace | Restart
 
 
-Body = Http | Open | Frame | Close | Call | Deliver | Direct | Interrupt | FindChild | Inspect
+Body = (
+    Http
+    | Open
+    | Frame
+    | Close
+    | Call
+    | Deliver
+    | Direct
+    | Interrupt
+    | HandOver
+    | FindChild
+    | Inspect
+)
 
 
 # How it ends.

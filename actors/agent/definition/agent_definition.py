@@ -100,7 +100,7 @@ class AgentDefinition:
         self.overrides: set[str] = set()
         """The hooks that the class defines."""
         self._may_refuse_sockets = False
-        self._methods: dict[str, Method] = {}
+        self.methods: dict[str, Method] = {}
         self._feature_method_names: dict[tuple[type, object], str] = {}
         for feature in features:
             self._add_feature(feature)
@@ -110,7 +110,7 @@ class AgentDefinition:
             ):
                 self._note_override(name, value, base)
                 if name in _REMOTE_MEMBERS and inspect.isfunction(value):
-                    self._methods[name] = Method(name, value, None)
+                    self.methods[name] = Method(name, value, None)
             elif inspect.isfunction(value):
                 self._add(name, value, None)
         for event in get_args(Event):
@@ -125,7 +125,7 @@ class AgentDefinition:
 
     def method(self, name: str) -> Method:
         """Any method that the class or a feature adds to `Agent`. Server code may call them all."""
-        if method := self._methods.get(name):
+        if method := self.methods.get(name):
             return method
         if hasattr(self.cls, name):
             raise NotFound(f"{self.cls.__name__}.{name} can be used only inside the agent.")
@@ -210,7 +210,7 @@ class AgentDefinition:
                 self._add(stored_name, value, feature)
 
     def _add(self, name: str, function: Callable[..., Any], feature: ListedFeature | None) -> None:
-        self._methods[name] = method = Method(name, function, feature)
+        self.methods[name] = method = Method(name, function, feature)
         for mark in marks_of(function):
             if mark.by == "event":
                 self.events.setdefault(mark.key, []).append(method.call)
@@ -226,7 +226,7 @@ class AgentDefinition:
                     )
                 table[key] = Method(name, function, feature, mark.readonly, mark.allow)
                 if mark.by == "rpc":
-                    self._methods[key] = method
+                    self.methods[key] = method
 
     def _check_settings(self) -> None:
         cls, problem = self.cls, None

@@ -4,7 +4,8 @@ They therefore work on an agent that cannot start.
 """
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
@@ -62,10 +63,21 @@ async def handle(
         case messages.Destroy():
             lifecycle.destroy(instance, turn, by_owner=ticket is not None)
         case messages.Hold():
-            await _hold(turn, action, stream)
+            with _paused(instance):
+                await _hold(turn, action, stream)
         case messages.Replace():
-            await _replace(instance, await _under_ticket(instance, turn, action))
+            with _paused(instance):
+                await _replace(instance, await _under_ticket(instance, turn, action))
     return None
+
+
+@contextmanager
+def _paused(instance: Instance) -> Iterator[None]:
+    instance.is_paused = True
+    try:
+        yield
+    finally:
+        instance.is_paused = False
 
 
 async def _hold(turn: Turn, action: messages.Hold, stream: ResponseStream) -> None:

@@ -53,6 +53,9 @@ class Dispatcher:
                 _handler(body.handler)(instance, body.data)
             self.answer(router, request, None)
             return
+        if type(body) is messages.HandOver and not instance.is_paused:
+            self._hand_over(router, request, body)
+            return
         if type(body) is messages.FindChild:
             self._find_child(router, request, body.child)
             return
@@ -69,6 +72,15 @@ class Dispatcher:
             for notice in instance.at_arrival:
                 notice(body)
             instance.tasks.start(self._serve(router, request, slot, receipt))
+
+    def _hand_over(self, router: str, request: messages.Request, body: messages.HandOver) -> None:
+        instance, result = self._instance, None
+        try:
+            _handler(body.handler)(instance, body.data)
+        except Exception as error:
+            result = to_failure(error, instance.id, instance.id)
+        self.answer(router, request, result)
+        instance.note_activity()
 
     def _find_child(self, router: str, request: messages.Request, child: str) -> None:
         with suppress(ReadFailed):  # That ends the activation, and the next one is asked.
@@ -163,6 +175,8 @@ class Dispatcher:
                 raise Unavailable(f"{instance.id} was busy until after the call's deadline.")
         elif isinstance(body, messages.Inspect):
             return await admin_commands.handle(instance, turn, body, stream)
+        elif isinstance(body, messages.HandOver):
+            return _handler(body.handler)(instance, body.data)
         if instance.life is None:
             if _needs_existing_agent(instance, body):
                 raise NotFound(f"There is no agent {instance.id}.")

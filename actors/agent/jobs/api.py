@@ -20,6 +20,7 @@ from actors.agent.turns.turn import Turn
 from actors.errors import InvalidInput, NotFound
 from actors.observability import tracing
 from actors.protocol.messages import Arguments, Send
+from actors.storage.changes import Changes
 
 FAILED_PART = "failed-jobs"
 FEATURE_PREFIX = "roost:"
@@ -123,6 +124,12 @@ class Jobs:
         """Queue another agent's send. A retry would let later sends overtake it, so it has none."""
         call = send.method, send.arguments
         self._append(turn, _new_id(), "send", call, _stored(_ONCE), send.caused_by, send.trace)
+
+    def accept_without_turn(self, changes: Changes, call: _Call, retry: Retry) -> None:
+        """Queue work from outside. The caller adds `changes` to the buffer in this same step."""
+        table = self.table
+        due, order = table.follow_clock(), table.next_order()
+        table.add_without_turn(changes, Job(_new_id(), "send", *call, due, order, _stored(retry)))
 
     def pack(
         self, method: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any] | None

@@ -59,7 +59,7 @@ class JobTable(Participant):
         stored = instance.buffer.read_all(JOBS_PART)
         self.jobs = {id: msgspec.msgpack.decode(data, type=Job) for id, data in stored.items()}
         self.received_bytes = sum(map(_received_bytes, self.jobs.values()))
-        """The size of the sends from other agents that have yet to run."""
+        """The size of the sends and webhooks that have yet to run."""
         self.running: set[str] = set()
         self._last_order = max((job.order for job in self.jobs.values()), default=0)
         self._latest_ready = 0.0
@@ -94,6 +94,12 @@ class JobTable(Participant):
         turn.touched.setdefault(self, {}).setdefault(id, self.jobs.get(id))
         turn.changes.put(JOBS_PART, id, msgspec.msgpack.encode(job) if job else None)
         self._set(id, job)
+
+    def add_without_turn(self, changes: Changes, job: Job) -> None:
+        """The job must be due now, so that the due time holds however a running turn ends."""
+        changes.put(JOBS_PART, job.id, msgspec.msgpack.encode(job))
+        self._set(job.id, job)
+        self.store_due_time(changes)
 
     def first(self) -> Job | None:
         """The earliest job that is not running."""

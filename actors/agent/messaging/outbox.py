@@ -43,7 +43,7 @@ _BYTES_PER_DELIVERY = 1024 * 1024
 _MOST_DELIVERIES_AT_ONCE = 32
 _FIRST_WAIT_SECONDS = 0.5
 _SLOW_DELIVERY_SECONDS = 1
-_MOST_RECEIVED_BYTES = 16 * 1024 * 1024
+MOST_RECEIVED_BYTES = 16 * 1024 * 1024
 """Past this, a receiver leaves further sends with their senders until it has run some."""
 _SMALL_DELIVERY_BYTES = 16 * 1024
 """A delivery this small may use twice that room, so that one sender cannot keep others out."""
@@ -273,9 +273,9 @@ def _cost(send: Send) -> int:
 
 def _check_receiver_has_room(instance: Instance, delivery: Deliver) -> None:
     waiting = instance.get(Jobs).table.received_bytes
-    if waiting > _MOST_RECEIVED_BYTES:
+    if waiting > MOST_RECEIVED_BYTES:
         is_small = sum(map(_cost, delivery.sends)) <= _SMALL_DELIVERY_BYTES
-        if not is_small or waiting > 2 * _MOST_RECEIVED_BYTES:
+        if not is_small or waiting > 2 * MOST_RECEIVED_BYTES:
             raise Unavailable(f"{instance.id} has yet to run the many sends that it has taken.")
 
 

@@ -143,9 +143,17 @@ class AccessControl:
             await ownership.require_child(
                 self._router.ask, child, self.settings.limits.call_seconds
             )
+        await self._count_if_new(agent, bucket)
+        return access
+
+    async def admit_signed(self, agent: str, bucket: TokenBucket) -> None:
+        """Check a request whose signature takes the place of the class's rule."""
+        self._check_not_being_erased(None, agent)
+        await self._count_if_new(agent, bucket)
+
+    async def _count_if_new(self, agent: str, bucket: TokenBucket) -> None:
         if bucket is not UNLIMITED and not await self._exists(agent):
             await self.quotas.count_new_agent(bucket, agent)
-        return access
 
     def _check_not_being_erased(self, user: User | None, agent: str | None = None) -> None:
         if self.being_erased.has_agent(agent) or self.being_erased.has_user(

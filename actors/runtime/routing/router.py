@@ -29,6 +29,7 @@ from actors.protocol.messages import (
     Detach,
     Direct,
     Failure,
+    HandOver,
     Handshake,
     Inspect,
     Open,
@@ -356,7 +357,7 @@ class Router:
 def _size_of(body: Body) -> int:
     if isinstance(body, Deliver):
         return sum(send.arguments.size for send in body.sends)
-    if isinstance(body, Direct) and body.user:
+    if isinstance(body, HandOver) or (isinstance(body, Direct) and body.user):
         return len(body.data)
     return body.arguments.size if isinstance(body, Call) else 0
 
