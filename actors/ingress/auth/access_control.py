@@ -240,5 +240,5 @@ class AccessControl:
             self._check_not_being_erased(user)
             return await self._authorize(agent, user)
         except Exception as error:
-            # An outage must not close sockets, so a server error counts as no answer.
+            # A short outage must not close sockets, so a server error counts as no answer.
             return Access.DENY if to_failure(error, f"{agent} (authorize)").status < 500 else None

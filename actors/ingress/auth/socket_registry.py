@@ -23,6 +23,8 @@ _PAUSE_SECONDS = 0.05
 _SIGNED_ROUNDS = 12
 """Signed tokens are checked only once in this many rounds: that is slow, and seldom fails."""
 _LONGEST_TIMER_SECONDS = 24 * 3600
+_UNCONFIRMED_SECONDS = 300
+"""A check that keeps failing may be failing because its user has been removed."""
 
 
 class Session(Protocol):
@@ -39,6 +41,7 @@ class _OpenSocket(NamedTuple):
     agent: str
     access: Access
     timer: asyncio.TimerHandle | None
+    unconfirmed_since: float | None = None
 
 
 class SocketRegistry:
@@ -112,7 +115,7 @@ class SocketRegistry:
     async def review(
         self, access_now: Callable[[str, User | None], Awaitable[Access | None]]
     ) -> None:
-        """Close the sockets whose access has changed. If `access_now` gives None, they stay."""
+        """Close the sockets whose access has changed. `access_now` gives None if it fails."""
         sharing: dict[tuple[str, User | None], list[Session]] = {}
         for session, socket in self._open.items():
             if not (socket.principal.user and socket.principal.user.unrestricted):
@@ -122,10 +125,23 @@ class SocketRegistry:
             some = questions[start : start + _CHECKS_AT_ONCE]
             answers = await asyncio.gather(*(access_now(*each) for each in some))
             for question, access in zip(some, answers, strict=True):
-                for session in sharing[question] if access else ():
-                    if session in self._open and self._open[session].access is not access:
-                        session.hang_up(SIGN_IN_ENDED, "Your access has changed.")
+                for session in sharing[question]:
+                    if session in self._open:
+                        self._apply(session, access)
             await asyncio.sleep(_PAUSE_SECONDS)
+
+    def _apply(self, session: Session, access: Access | None) -> None:
+        socket, now = self._open[session], time.monotonic()
+        since = socket.unconfirmed_since
+        if access is socket.access:
+            if since is not None:
+                self._open[session] = socket._replace(unconfirmed_since=None)
+        elif access is not None:
+            session.hang_up(SIGN_IN_ENDED, "Your access has changed.")
+        elif since is None:
+            self._open[session] = socket._replace(unconfirmed_since=now)
+        elif now - since >= _UNCONFIRMED_SECONDS:
+            session.hang_up(SIGN_IN_ENDED, "Your access could not be checked.")
 
     def _timer(self, session: Session, principal: Principal) -> asyncio.TimerHandle | None:
         if principal.expires == math.inf:

@@ -13,6 +13,7 @@ from actors.settings import Limits, Settings
 from actors.storage.store import StoreUnavailable
 from actors.testing import Sandbox
 from tests.support.identity import Inbox
+from tests.support.waiting import eventually
 
 ADA, BO, OPS = User("ada"), User("bo"), User("root", ["ops"])
 WALL = "/agents/wall/a"
@@ -299,6 +300,32 @@ async def test_an_open_socket_is_closed_when_its_access_changes(serve_app, answe
 
     assert await bo.call("socket") == before
     assert ada.connected == stays
+
+
+async def test_a_socket_is_closed_once_its_check_keeps_failing(serve_app, monkeypatch):
+    monkeypatch.setattr("actors.ingress.auth.socket_registry._UNCONFIRMED_SECONDS", 0)
+    members = {"ada": Access.WRITE}
+
+    class Team(Agent):
+        @classmethod
+        async def authorize(cls, user, name):
+            return members[user.id]
+
+        @rpc
+        def socket(self):
+            return self.caller.connection.socket
+
+    roost = await serve_app(app=App([Team], auth=lambda request: None))
+    ada = await roost.connect(Team, user=ADA)
+    before = await ada.call("socket")
+    for is_member in (False, True, False):
+        members = {"ada": Access.WRITE} if is_member else {}
+        await roost.access_control.review_sockets()
+    assert await ada.call("socket") == before
+
+    await roost.access_control.review_sockets()
+
+    await eventually(lambda: not ada.connected)
 
 
 async def test_a_rule_that_new_code_tightens_reaches_the_sockets_that_are_open(serve_app, app):
