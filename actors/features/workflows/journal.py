@@ -20,11 +20,11 @@ from actors.storage.changes import NEVER
 
 EntryKind = Literal["step", "undo", "sleep", "event", "approval", "child", "agent"]
 StepState = Literal["running", "retrying", "waiting", "done", "failed", "timed_out", "cancelled"]
-Value = Literal["output", "progress"]
+Value = Literal["input", "output", "progress"]
 
 _RUN, _ENTRIES, _RESULTS = "run", "steps", "results"
-_VALUES: tuple[Value, ...] = ("output", "progress")
 _INLINE_BYTES = 1024
+_CACHED_BYTES = 64 * 1024
 
 
 class Origin(Struct, frozen=True, omit_defaults=True):
@@ -135,8 +135,10 @@ class Journal(Participant):
         """False while plain steps follow each other, since that changes no state or deadline."""
         self._deadlines: list[tuple[float, str]] = []
         is_new = _RUN not in instance.buffer.parts
-        self._values: dict[Value, bytes | None] = dict.fromkeys(_VALUES if is_new else ())
-        """The progress and the output, once known. To read them would block the whole host."""
+        self._values: dict[Value, bytes | None] = (
+            {"output": None, "progress": None} if is_new else {}
+        )
+        """Those that are known and small. To read one blocks the whole host until Redis answers."""
         stored = map(_entry_decoder.decode, instance.buffer.read_all(_ENTRIES).values())
         for entry in sorted(stored, key=lambda entry: entry.number):
             self._remember(entry)
@@ -155,19 +157,14 @@ class Journal(Participant):
         self._write(_RUN, "head", _encoder.encode(self.record))
 
     def value(self, name: Value) -> Any:
-        if name not in self._values:
-            self._values[name] = self._read(_RUN, name)
-        return from_json(self._values[name] or b"null")
+        return from_json(self._stored_value(name) or b"null")
 
     def arguments(self) -> Arguments:
-        return msgpack.decode(self._read(_RUN, "input") or b"", type=Arguments)
+        return msgpack.decode(self._stored_value("input") or b"", type=Arguments)
 
     def set_value(self, name: Value, data: bytes | None) -> None:
-        self._values[name] = data
         self._write(_RUN, name, data)
-
-    def set_arguments(self, data: bytes) -> None:
-        self._write(_RUN, "input", data)
+        self._cache(name, data)
 
     def add(self, entry: JournalEntry) -> None:
         entry.number, entry.started = self._next_number(), self.now()
@@ -253,6 +250,17 @@ class Journal(Participant):
     def _read(self, part: str, field: str) -> bytes | None:
         turn = self.instance.turns.held()
         return self.instance.buffer.read(part, [field], turn.changes if turn else None)[0]
+
+    def _stored_value(self, name: Value) -> bytes | None:
+        data = self._values[name] if name in self._values else self._read(_RUN, name)
+        self._cache(name, data)
+        return data
+
+    def _cache(self, name: Value, data: bytes | None) -> None:
+        if len(data or b"") <= _CACHED_BYTES:
+            self._values[name] = data
+        else:
+            self._values.pop(name, None)
 
     def _next_number(self) -> int:
         self._last_number += 1

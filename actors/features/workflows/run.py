@@ -56,7 +56,7 @@ class Run(BaseAgent[None]):
         record = RunRecord(start.workflow, convert(origin, Origin), now, now, start.retention)
         driver = self._driver = Driver(self, record)
         driver.journal.save_record()
-        driver.journal.set_arguments(start.arguments())
+        driver.journal.set_value("input", start.arguments())
         driver.reporter.started()
         driver.keep_driving()
 
