@@ -23,6 +23,7 @@ from actors.storage.objects.store import (
 UNFINISHED = ".unfinished"
 """The end of the name of an object that is still being written."""
 
+_MOST_SETTLED = 256
 _SPARE_SHARE = 0.05
 _MOST_SPARE_BYTES = 5 * 1024**3
 
@@ -31,6 +32,8 @@ class FolderStore(ObjectStore):
     def __init__(self, path: Path) -> None:
         self.location = str(path)
         self._root = path
+        self._settled: dict[Path, tuple[Path, tuple[int, int] | None]] = {}
+        """For a folder, an object that was in it when those above it were synced."""
 
     async def create(self) -> None:
         with self._translate_errors():
@@ -135,8 +138,18 @@ class FolderStore(ObjectStore):
 
     def _sync_folders(self, key: str) -> None:
         """Another writer may have made any of these folders, and not have synced it yet."""
-        for folder in self._path(key).parents[: key.count("/") + 1]:
+        path = self._path(key)
+        witness, identity = self._settled.get(path.parent, (path, None))
+        # While that object is there, no folder above it can have been removed and made again.
+        if identity and identity == _identity(witness):
+            _sync(path.parent)
+            return
+        identity = _identity(path)
+        for folder in path.parents[: key.count("/") + 1]:
             _sync(folder)
+        if len(self._settled) >= _MOST_SETTLED:
+            self._settled.clear()
+        self._settled[path.parent] = path, identity
 
     def _scan(self, prefix: str) -> tuple[Sequence[ObjectInfo], Sequence[str]]:
         objects, folders = [], []
@@ -186,6 +199,13 @@ def _removed_on_failure(file: BinaryIO) -> Iterator[None]:
 
 def _open_private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    with suppress(FileNotFoundError):
+        facts = path.stat()
+        return facts.st_ino, facts.st_mtime_ns
+    return None
 
 
 def _sync(folder: Path) -> None:

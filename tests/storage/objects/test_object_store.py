@@ -129,6 +129,22 @@ def test_a_folder_syncs_the_object_and_then_each_folder_above_it(tmp_path):
     assert all(mark in call for mark, call in zip(wanted, calls, strict=True))
 
 
+async def test_the_folders_above_are_synced_again_only_if_they_may_be_new(tmp_path, monkeypatch):
+    synced, objects, other = [], objects_at(str(tmp_path)), objects_at(str(tmp_path))
+    monkeypatch.setattr("actors.storage.objects.folder._sync", synced.append)
+
+    async def synced_for(key):
+        synced.clear()
+        await objects.put(key, b"1")
+        return synced
+
+    chain = [tmp_path / "a/b", tmp_path / "a", tmp_path]
+    assert await synced_for("a/b/1") == chain
+    assert await synced_for("a/b/2") == chain[:1]
+    await other.delete(["a/b/1", "a/b/2"])
+    assert await synced_for("a/b/3") == chain
+
+
 @pytest.mark.parametrize(
     ("typed", "meant"),
     [("kept/here", "{}/kept/here"), (" S3://b/p/ ", "s3://b/p"), ("gs://b", "gs://b")],
