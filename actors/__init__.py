@@ -31,6 +31,8 @@ if TYPE_CHECKING:
     from actors.features.chat.reply import Reply as Reply
     from actors.features.chat.sub_agents.feature import SubAgents as SubAgents
     from actors.features.code_mode.feature import CodeMode as CodeMode
+    from actors.features.email.api import Mailer as Mailer
+    from actors.features.email.message import Email as Email
     from actors.features.files.api import Files as Files
     from actors.features.files.client_files import ClientFiles as ClientFiles
     from actors.features.files.file import File as File

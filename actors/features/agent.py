@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from actors.agent.definition.hooks import S
-from actors.agent.feature import Feature
+from actors.agent.feature import Feature, instance_of
 from actors.features.ai.feature import Models
+from actors.features.email.feature import ANSWER_METHOD, MailJobs
+from actors.features.email.message import Email
 from actors.features.files.feature import FileChanges
 from actors.features.mcp_client.base import McpClientHooks
 from actors.features.mcp_client.feature import McpServers
@@ -15,6 +17,7 @@ from actors.features.workflows.started_runs import StartedRuns, WorkflowHooks
 
 if TYPE_CHECKING:
     from actors.features.ai.client import AI
+    from actors.features.email.api import Mailer
     from actors.features.files.api import Files
     from actors.features.mcp_client.client import McpClient
 
@@ -25,7 +28,13 @@ class Agent(WorkflowHooks[S], McpClientHooks):
     Any hook or method may be `def` or `async def`.
     """
 
-    features: ClassVar[Sequence[Feature]] = (Models(), McpServers(), StartedRuns(), FileChanges())
+    features: ClassVar[Sequence[Feature]] = (
+        Models(),
+        McpServers(),
+        StartedRuns(),
+        FileChanges(),
+        MailJobs(),
+    )
 
     _is_roost_base = True
 
@@ -45,6 +54,17 @@ class Agent(WorkflowHooks[S], McpClientHooks):
         from actors.features.files.api import Files
 
         return Files.of(self)
+
+    @cached_property
+    def email(self) -> "Mailer":
+        """Sends mail when the turn commits."""
+        from actors.features.email.api import Mailer
+
+        return Mailer.of(self)
+
+    def on_email(self, email: Email) -> Any:
+        """Runs as a job, once for each message. By default, a `ChatAgent` answers it."""
+        return instance_of(self).definition.method(ANSWER_METHOD).call(self, email)
 
     def start_workflow(self, workflow: type, /, *args: object, **kwargs: object) -> str:
         """Start a run when this turn commits, and give its id. It reports to this agent's hooks."""

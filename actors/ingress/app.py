@@ -20,6 +20,7 @@ from actors.ingress.admin.secrets import secret_routes
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.rate_limits import UNLIMITED, TokenBucket
 from actors.ingress.auth.request_context import ACCESS_CONTROL
+from actors.ingress.email.routes import email_routes
 from actors.ingress.fastapi_app import build_fastapi_app
 from actors.ingress.files.request import FileRequest
 from actors.ingress.files.server import FileServer
@@ -76,6 +77,7 @@ class IngressApp:
             secret_routes(access_control.vault),
             file_routes(app, files),
             user_routes(app, access_control, router),
+            email_routes(app, access_control, router),
         ]
         self._app, self._base_path = app, settings.base_path
         self._mounted = [MountedApp(each) for each in app.mounts]

@@ -242,7 +242,17 @@ class Ingress:
             work.append(_every(open_nodes.RENEW_SECONDS, self._announce_node))
         if settings.tls_cert:
             work.append(self._serve_inner_port(_listener(*settings.inner_address)))
+        if port := settings.email.port:
+            work.append(self._serve_smtp(_listener(settings.email.host or settings.host, port)))
         self._tasks = [asyncio.create_task(each) for each in work]
+
+    async def _serve_smtp(self, listener: socket.socket) -> None:
+        from actors.ingress.email.smtp import SmtpServer
+
+        smtp = SmtpServer(self._access_control, self._peer.router)
+        with closing(await smtp.listen(listener)) as server:
+            self._inner_servers.append(server)
+            await asyncio.Event().wait()
 
     async def _serve_inner_port(self, listener: socket.socket) -> None:
         """The same server without TLS, since no certificate is for a loopback address."""

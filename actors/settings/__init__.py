@@ -79,6 +79,21 @@ def _storage_url(text: str) -> str:
     return f"{scheme.lower()}://{rest.rstrip('/')}"
 
 
+def _smtp_url(text: str) -> str:
+    url = urlsplit(text.strip())
+    if url.password is not None:
+        raise ValueError("must have no password. Use `roost secrets set SMTP_PASSWORD`")
+    if url.scheme not in ("smtp", "smtps", "smtp+plain") or not url.hostname or url.port == 0:
+        raise ValueError("must be as in smtp://USER@HOST:587 or smtps://USER@HOST:465")
+    return url.geturl()
+
+
+def _mailboxes(addresses: dict[str, str]) -> dict[str, str]:
+    if wrong := [key for key in addresses if not re.fullmatch(r"[\w.+-]+", key, re.ASCII)]:
+        raise ValueError(f"takes what comes before the @, such as support, not {wrong[0]!r}")
+    return {key.lower(): agent for key, agent in addresses.items()}
+
+
 _LIST = BeforeValidator(_as_list)
 _HostName = Annotated[str, AfterValidator(_host_name)]
 _SecretKey = Annotated[str, AfterValidator(_secret_key)]
@@ -163,6 +178,33 @@ class TracingSettings(BaseModel, extra="forbid", frozen=True):
         return self
 
 
+class EmailSettings(BaseModel, extra="forbid", frozen=True):
+    domain: _HostName | None = None
+    """What follows the @ in agents' addresses."""
+    addresses: Annotated[dict[str, str], AfterValidator(_mailboxes)] = {}
+    """For what comes before the @, the KIND or KIND/NAME that anyone may write to there."""
+    default_kind: str | None = None
+    """The class of the agent that `NAME@domain` stands for."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """Where SMTP is served."""
+    host: str | None = None
+    webhook: Literal["mailgun", "standard"] | None = None
+    smtp_url: Annotated[str, AfterValidator(_smtp_url)] | None = None
+    """The server through which mail is sent."""
+    sender_name: str | None = Field(default=None, pattern=r"^[^\x00-\x1f]*$", max_length=100)
+    send_in_dev: bool = False
+    reply_days: float = Field(default=30, gt=0, le=3650)
+    per_sender_per_day: PositiveInt = 100
+    failure_notice: str = "Sorry, your message could not be answered. Please write again later."
+    waiting_notice: str = "Your message has arrived. The answer has to wait for someone's approval."
+
+    @model_validator(mode="after")
+    def _check_domain(self) -> Self:
+        if not self.domain and (self.port or self.webhook or self.smtp_url):
+            raise ValueError("needs domain, which is what follows the @ in agents' addresses")
+        return self
+
+
 class Settings(InferenceSettings):
     host: str = "127.0.0.1"
     port: int = Field(default=8787, ge=1, le=65535)
@@ -201,6 +243,7 @@ class Settings(InferenceSettings):
     storage: StorageSettings = StorageSettings()
     mcp: McpSettings = McpSettings()
     tracing: TracingSettings = TracingSettings()
+    email: EmailSettings = EmailSettings()
 
     @model_validator(mode="after")
     def _check_tls(self) -> Self:

@@ -10,6 +10,7 @@ from typing import Any, Self
 from urllib.parse import urlencode
 
 import httpx2
+import msgspec
 from starlette.responses import PlainTextResponse
 from starlette.types import Scope
 
@@ -21,7 +22,8 @@ from actors.agent.threads import fair_threads
 from actors.app import App
 from actors.client import AgentClient
 from actors.client.network import Endpoint
-from actors.errors import SetupError
+from actors.errors import SetupError, UserError
+from actors.features.email.outbox import SentEmail
 from actors.features.erasure import NewOrder
 from actors.features.workflows.definition import BaseWorkflow, workflow_definition
 from actors.features.workflows.journal import Journal
@@ -32,6 +34,7 @@ from actors.ingress.app import IngressApp
 from actors.ingress.auth.access_control import DEVELOPER, AccessControl
 from actors.ingress.auth.authenticator import Principal
 from actors.ingress.files.server import FileServer
+from actors.ingress.paths import API
 from actors.ingress.provider_keys import ProviderKeys
 from actors.ingress.request_parts import header
 from actors.ingress.users.eraser import Eraser
@@ -202,6 +205,27 @@ class Sandbox:
     @staticmethod
     def path(cls: AgentType, name: str = "default", *, owner: OwnerOrNone = None) -> str:
         return path_of(agent_id(cls, name, owner))
+
+    # Email
+
+    async def write_email(
+        self, to: str | SentEmail, text: str, *, sender: str = "ada@example.com", subject: str = ""
+    ) -> str:
+        """Write to an address or to `KIND/NAME`, or reply to a message. Give the agent's id."""
+        letter = {"to": to, "sender": sender, "subject": subject, "text": text}
+        if isinstance(to, SentEmail):
+            letter |= {"to": to.reply_to, "sender": to.to[0], "in_reply_to": to.message_id}
+            letter["subject"] = subject or to.subject
+        answer = await self.http.post(f"{API}/email", json=letter)
+        if answer.is_error:
+            raise UserError(answer.text, status=answer.status_code)
+        return str(answer.json()["agent"])
+
+    async def sent_email(self) -> list[SentEmail]:
+        """Let due work run, and give what agents have sent, oldest first."""
+        await self.settle(timeout=self.settings.limits.call_seconds)
+        page = (await self.http.get(f"{API}/email")).raise_for_status().json()
+        return msgspec.convert(page["sent"][::-1], list[SentEmail])
 
     # Time
 

@@ -29,7 +29,10 @@ BUILT_IN = "roost-"
 
 _KIND = re.compile(r"[a-z0-9][a-z0-9-]*")
 _KIND_RULE = "must be ASCII letters in lower case, digits and -"
-_FREE_NAMES = ("features", "turn_seconds", "children", "owner", "files", "plain_http")
+_FREE_NAMES = (
+    *("features", "turn_seconds", "children", "owner", "files", "plain_http"),
+    *("email", "on_email"),
+)
 """These came after 0.1, so a class may already use them for its own ends."""
 _REMOTE_MEMBERS = (
     *("destroy", "sql", "workflows", "_child_destroyed"),

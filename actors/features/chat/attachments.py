@@ -1,7 +1,8 @@
 """A message's `file` part may refer to one of the chat's files, or of its owners', by its URL.
 
 Invariant: a URL only chooses among those agents' files that clients may download. Nothing is
-fetched, so a message cannot bring anything to the model that its sender could not read.
+fetched, so a message cannot bring anything to the model that its sender could not read. The
+one addition is that a message which came by email may refer to its own attachments.
 """
 
 import base64
@@ -14,6 +15,7 @@ from actors.errors import InvalidInput
 from actors.features.ai.content import file_part, is_text_file
 from actors.features.chat.clients.wire import file_bytes
 from actors.features.chat.store.history import decode
+from actors.features.email.message import FOLDER
 from actors.features.files.api import Files
 from actors.features.files.client_files import FileFeature, client_files_in
 from actors.features.files.contents import Contents
@@ -62,7 +64,8 @@ async def with_files(chat: Instance, messages: Sequence[UIMessage]) -> list[UIMe
         parts = list(message["parts"])
         for at, part in enumerate(parts if message["role"] == "user" else ()):
             if part["type"] == "file" and (target := referred_to(chat, part["url"])):
-                parts[at], size = await _for_model(chat, *target, min(room, _FILE_BYTES))
+                is_own = target[0] == chat.id and target[1].startswith(f"{FOLDER}{message['id']}/")
+                parts[at], size = await _for_model(chat, *target, min(room, _FILE_BYTES), is_own)
                 room -= size
         shown.append(message | {"parts": parts})
     return shown[::-1]
@@ -87,10 +90,12 @@ def paths_of(agent: str) -> list[str]:
     return ["/".join([*segments[:3], name, *segments[4:]]) for name in names]
 
 
-async def _for_model(chat: Instance, agent: str, path: str, room: int) -> tuple[Part, int]:
+async def _for_model(
+    chat: Instance, agent: str, path: str, room: int, is_own: bool
+) -> tuple[Part, int]:
     features = chat.host.app.class_for(agent).features
     rules, record = client_files_in(features), None
-    if rules and rules.may_read(path):
+    if is_own or (rules and rules.may_read(path)):
         record = await catalog_of(chat, agent, lambda catalog: catalog.find(path))
     if record is None:
         return _words(f"[The user attached the file {path}, which is no longer there.]"), 0

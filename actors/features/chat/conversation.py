@@ -20,7 +20,7 @@ from actors.agent.messaging import on_destroy
 from actors.agent.messaging.outbox import Outbox
 from actors.agent.turns.turn import Turn
 from actors.errors import InvalidInput, NotFound
-from actors.features.chat import crashes, overlap
+from actors.features.chat import by_email, crashes, overlap
 from actors.features.chat.attachments import drop_uploads
 from actors.features.chat.clients import wire
 from actors.features.chat.clients.stream import ReplyStream
@@ -169,6 +169,7 @@ class Conversation:
     def answer(self, call_id: str, answer: dict[str, Any], resume: bool) -> None:
         """Give a pending call its answer. With `resume`, continue its reply if that is possible."""
         pending = replace(self.pending.all()[call_id], answer=answer)
+        resume |= pending.origin.email is not None  # The sender has no client that would ask.
         if pending.outer:
             self.suspended.take_answer(call_id, pending, answer)
             return
@@ -205,6 +206,7 @@ class Conversation:
                 if request.rewinds:
                     self.requests.take_prompt(request)
                 self.requests.replace(request.id, replace(request, action="add", rewinds=False))
+                by_email.report(self.instance, request)
                 self.clients.end(request, "skipped")
 
     def cancel_continuation(self, reply_id: str | None) -> None:
@@ -239,6 +241,8 @@ class Conversation:
         self.versions.clear()
         drop_uploads(self.instance, self.requests.new_prompts())
         self.requests.clear()
+        for request in requests:
+            by_email.report(self.instance, request)
         self.context.forget()
         self._forget_steps()
         for watcher in self.suspended.watchers:
@@ -284,6 +288,8 @@ class Conversation:
         if request.tools_only and outcome == "completed" and not open_calls(message):
             follower = ChatRequest("answer", request.origin, follows=request.reply_id)
         self.requests.replace(request.id, follower)
+        if is_kept and not follower:
+            by_email.report(self.instance, request, message)
         self._forget_steps(None if outcome == "completed" else request.reply_id)
         self.clients.show_stored()
         self.clients.end(request, outcome, error, stream.continues)

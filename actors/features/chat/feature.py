@@ -9,11 +9,13 @@ from actors.agent.definition.hooks import S
 from actors.agent.feature import Feature
 from actors.errors import CallFailed, SetupError
 from actors.features.approvals import Decision
-from actors.features.chat import early_stop, listed_tools, overlap, worker
+from actors.features.chat import by_email, early_stop, listed_tools, overlap, worker
 from actors.features.chat.client_handlers import ClientHandlers
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.events import ChatEventHooks
 from actors.features.chat.reply import Reply
+from actors.features.email.feature import ANSWER_METHOD
+from actors.features.email.message import Email
 from actors.features.tools import check_tools
 
 
@@ -78,6 +80,15 @@ class Chat(ClientHandlers, Feature[ChatHooks[Any]]):
         for request in self.conversation.requests.all():
             if request.prompt_id == prompt_id:
                 self.conversation.cancel(request.id)
+
+    @callable_as(ANSWER_METHOD)
+    def answer_email(self, email: Email) -> None:
+        chat = self.conversation
+        # An `on_email` that has committed part-way may run again.
+        if chat.has_message(email.id) or any(r.prompt_id == email.id for r in chat.requests.all()):
+            return
+        if asked := by_email.request_for(chat.instance, email):
+            chat.submit(*asked)
 
     @callable_as("_dismiss")
     def dismiss(self) -> None:

@@ -37,6 +37,8 @@ def hand_over(requests: RequestQueue) -> bool:
 
 def _same_sender(running: ChatRequest, new: ChatRequest) -> bool:
     """Otherwise one user's request would go on with the rights of another."""
+    if running.origin.email or new.origin.email:  # Each email gets an answer of its own.
+        return False
     before, now = running.origin.user, new.origin.user
     if before and now:
         return before.id == now.id

@@ -4,6 +4,7 @@ import {
   FlaskConical,
   Inbox,
   ListTree,
+  Mail,
   Plug,
   ScrollText,
   Server,
@@ -19,6 +20,7 @@ import { Heading, Shell } from "../ui/Shell";
 import { Agents } from "./Agents";
 import { Audit } from "./Audit";
 import { type AppDescription, api, to } from "./api";
+import { Email } from "./Email";
 import { Find, FindBox } from "./Find";
 import { Gateway } from "./Gateway";
 import { Logs } from "./Logs";
@@ -39,6 +41,7 @@ const PAGES = [
   { path: "gateway", title: "Gateway", icon: Activity, View: Gateway },
   { path: "models", title: "Models", icon: FlaskConical, View: lazy(() => import("./Models")) },
   { path: "mcp", title: "MCP", icon: Plug, View: Mcp },
+  { path: "email", title: "Email", icon: Mail, View: Email },
   { path: "traces", title: "Traces", icon: ListTree, View: Traces },
   { path: "logs", title: "Logs", icon: ScrollText, View: Logs },
   { path: "audit", title: "Audit log", icon: ShieldCheck, View: Audit },

@@ -76,6 +76,12 @@ class PendingCalls:
         instance = instance_of(self._agent)
         return instance.host.app.owning_user(self.acts_for or instance.id)
 
+    def last_resort_for(self, origin: Origin) -> str | None:
+        if origin.email is None:
+            return self.last_resort
+        # The sender of an email cannot decide, and perhaps nobody has the chat open.
+        return user_audience(owner) if (owner := self.owning_user) else approvals.OPERATORS
+
     def all(self) -> dict[str, PendingCall]:
         """The keys are the ids of the calls."""
         return msgspec.json.decode(self._records.get(_FIELD) or b"{}", type=dict[str, PendingCall])
@@ -103,7 +109,7 @@ class PendingCalls:
         """Make the call wait, and return the chunk that asks clients for the approval."""
         id, pending = call["toolCallId"], PendingCall(request.reply_id, request.origin, True)
         agent = self.acts_for or instance_of(self._agent).id
-        pending.owner, pending.audience = self.owning_user, self.last_resort
+        pending.owner, pending.audience = self.owning_user, self.last_resort_for(request.origin)
         if approval.by:
             pending.audience = approvals.audience_of(approval.by, root_name(agent))
         elif request.origin.user:

@@ -9,6 +9,7 @@ from msgspec import Struct, field
 from actors.agent.turns.records import Records
 from actors.errors import LimitExceeded
 from actors.features.chat.store.history import decode
+from actors.features.email.message import ReplyTarget
 from actors.protocol.ui_messages import UIMessage
 from actors.security.access import User
 
@@ -36,6 +37,8 @@ class Origin(Struct, frozen=True, omit_defaults=True):
     """If no user sent the message, the id of the one whose action led to it."""
     trace: str | None = None
     """The `traceparent` of the span in which server code asked for the reply."""
+    email: ReplyTarget | None = None
+    """Where the reply is mailed to, if the message came by email."""
 
 
 class ChatRequest(Struct, omit_defaults=True):

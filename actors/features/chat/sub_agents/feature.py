@@ -126,7 +126,7 @@ class SubAgents(Feature[ChatHooks[Any]]):
             payers=[chat.instance.id, *Models.of(self.agent).payers],
             levels_left=levels - 1,
             acts_for=chat.pending.acts_for,
-            approver=chat.pending.last_resort,
+            approver=chat.pending.last_resort_for(request.origin),
         )
         self.runs.add(run, assignment)
         if not any(_share_child(run, other) and not other.has_ended for other in runs):

@@ -1,0 +1,1 @@
+"""Takes mail for agents: by SMTP, from a provider's webhook, or from the console."""

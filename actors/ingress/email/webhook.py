@@ -1,0 +1,112 @@
+"""The route at which a provider posts each message whole. It answers 200 only after the commit."""
+
+import asyncio
+import hashlib
+import io
+from typing import Any
+from urllib.parse import parse_qsl
+
+import msgspec
+from fastapi import APIRouter, Request, Response
+from python_multipart import parse_form
+
+from actors.errors import InvalidInput, RoostError, Unauthorized, UserError
+from actors.features.webhooks import schemes
+from actors.ingress.auth.access_control import AccessControl
+from actors.ingress.email.post_office import PostOffice, is_final
+from actors.protocol.error_mapping import to_failure
+from actors.security.secrets import Secret
+
+PATH = "/_email/mime"
+"""Mailgun posts the message unparsed to a URL that ends so."""
+
+_MOST_FIELDS = 1000
+_DO_NOT_RETRY = 406
+
+
+class _Posted(msgspec.Struct):
+    to: str
+    raw: bytes
+    sender: str | None = msgspec.field(default=None, name="from")
+
+
+class _Mailgun(schemes.Scheme):
+    """Its signature is among the form's fields, which are given here in place of headers."""
+
+    def read(self, headers: schemes.Headers, body: bytes) -> schemes.Signed:
+        timestamp, token = headers.get("timestamp", ""), headers.get("token", "")
+        return schemes.Signed(
+            f"{timestamp}{token}".encode(), [headers.get("signature", "")], timestamp
+        )
+
+    def describe(self, headers: schemes.Headers, data: Any) -> tuple[str, str]:
+        return "", ""
+
+
+def webhook_routes(office: PostOffice, control: AccessControl) -> APIRouter:
+    routes, secret = APIRouter(), Secret("EMAIL_WEBHOOK_SECRET")
+
+    async def from_mailgun(request: Request, body: bytes) -> _Posted:
+        form = await asyncio.to_thread(_form, request.headers.get("content-type", ""), body)
+        raw = form.pop("body-mime", None)
+        fields = {name: value.decode(errors="replace") for name, value in form.items()}
+        signed = _Mailgun(secret).verify(fields, b"").delivery.id
+        if raw is None or "recipient" not in fields:
+            raise InvalidInput("The form needs the fields recipient and body-mime.")
+        # Mailgun does not sign the message, so a signature is tied to the first that it came with.
+        name, digest = f"email-signature:{signed}", hashlib.sha256(raw).digest()
+        records = control.vault.app_store
+        await records.swap(name, b"", digest, 2 * schemes.TOLERANCE_SECONDS)
+        if await records.get(name) != digest:
+            raise Unauthorized("This signature has been used for another message.")
+        return _Posted(fields["recipient"], raw, fields.get("sender"))
+
+    async def from_standard(request: Request, body: bytes) -> _Posted:
+        await asyncio.to_thread(schemes.StandardWebhooks(secret).verify, request.headers, body)
+        try:
+            return msgspec.json.decode(body, type=_Posted)
+        except msgspec.DecodeError as error:
+            raise InvalidInput(f"The body needs `to`, and `raw` in base64: {error}") from None
+
+    read = from_mailgun if control.settings.email.webhook == "mailgun" else from_standard
+
+    @routes.post(PATH, include_in_schema=False)
+    async def receive(request: Request) -> Response:
+        bucket = control.quotas.bucket(None, request.scope)
+        bucket.spend()
+        posted, refusals = await read(request, await request.body()), []
+        recipients = posted.to.split(",")
+        for recipient in recipients:  # A retry repeats nothing for those that have the message.
+            try:
+                await office.deliver(
+                    await office.find(recipient), posted.sender, posted.raw, bucket
+                )
+            except RoostError as error:
+                if not is_final(to_failure(error, PATH)):
+                    raise
+                refusals.append(str(error))
+        if refusals:
+            raise UserError(refusals[0], status=_DO_NOT_RETRY)
+        return Response()
+
+    return routes
+
+
+def _form(content_type: str, body: bytes) -> dict[str, bytes]:
+    """The values stay bytes, since a message need not be in UTF-8."""
+    form: dict[str, bytes] = {}
+
+    def add(field: Any) -> None:
+        form[field.field_name.decode("latin-1")] = field.value or b""
+
+    try:
+        if not content_type.lower().startswith("multipart/"):
+            text = body.decode("latin-1")
+            pairs = parse_qsl(text, True, encoding="latin-1", max_num_fields=_MOST_FIELDS)
+            return {name: value.encode("latin-1") for name, value in pairs}
+        if body.count(b"form-data;") > _MOST_FIELDS:
+            raise ValueError("it has too many fields")
+        parse_form({"Content-Type": content_type.encode("latin-1")}, io.BytesIO(body), add, None)
+    except ValueError as error:
+        raise InvalidInput(f"The body is not a form: {error!s:.200}") from None
+    return form
