@@ -1,6 +1,7 @@
 """The stored format's version, and what Roost asks of a Redis before trusting it with data."""
 
 import asyncio
+import re
 import secrets
 from contextlib import closing
 
@@ -114,6 +115,8 @@ async def check_server(connection: RedisConnection, settings: Settings) -> None:
             risks += await _risks(to_node)
             if address.layout == "sentinel" or any(each.replicas for each in shards):
                 risks += _failover_risks(connection, info)
+            if address.layout == "sentinel" and not risks:
+                risks += await _sentinel_risks(to_node)
     if risks and not settings.accept_redis_data_loss:
         hosted = "" if _HIDDEN not in risks else _HOSTED
         raise SetupError(
@@ -142,6 +145,23 @@ def _failover_risks(connection: RedisConnection, info: dict[str, str]) -> list[s
     elif not connection.address.waits_for_replicas:
         risks.append("after a failover, the new primary may lack the latest writes")
     return risks
+
+
+async def _sentinel_risks(connection: RedisConnection) -> list[str]:
+    try:
+        clients: bytes = await connection.call("CLIENT", "LIST", "TYPE", "pubsub")
+        users = set(re.findall(r" name=sentinel-.* user=(\S+)", clients.decode()))
+        return [
+            f"the Sentinels' user, {user}, could make the servers copy one that lacks writes. "
+            "Give it the rules -replicaof -slaveof +replicaof|no +slaveof|no"
+            for user in sorted(users)
+            for command in ("REPLICAOF", "SLAVEOF")
+            if await connection.call("ACL", "DRYRUN", user, command, "host", 1) == b"OK"
+        ]
+    except StoreUnavailable as error:
+        if not str(error).startswith(("ERR", "NOPERM")):
+            raise
+        return ["it does not let Roost check the Sentinels' rights with CLIENT LIST and ACL DRYRUN"]
 
 
 def _check_kind(connection: RedisConnection, info: dict[str, str]) -> None:

@@ -21,6 +21,7 @@ WEIGHTS = {
     "thaw_after_hidden_failover": 3,
     "hide_promotion": 3,
     "order_failover": 2,
+    "promote_stale_replica": 4,
     "lose_replica": 3,
     "freeze_replica": 2,
     "cut_off_replica": 2,
@@ -121,6 +122,22 @@ class Failovers:
         await self._promotion(replicas)
         await asyncio.sleep(0.05)
 
+    async def promote_stale_replica(self, primary, replicas):
+        """A replica misses writes, and then returns just as both other servers stall."""
+        stale, other = self._dice.sample(replicas, 2)
+        sentinels = {each.sentinel.address for each in self._machines.all}
+        with self._switch.cut(_servers([stale]), _servers([primary])):
+            with self._switch.cut(_servers([stale]), sentinels):
+                await asyncio.sleep(0.05)
+                await self._recovered()
+                await self._recovered()
+            # Sentinel passes over a replica whose link has been down for long.
+            with self._switch.cut(_servers([primary, other]), sentinels):
+                await asyncio.to_thread(stale.server.client.replicaof, "NO", "ONE")
+                await eventually(lambda: asyncio.to_thread(self._is_named, stale))
+            self._began = time.monotonic()
+            await self._outlast()
+
     async def lose_replica(self, _, replicas):
         await asyncio.to_thread((lost := self._dice.choice(replicas)).kill)
         await self._outlast()
@@ -135,6 +152,9 @@ class Failovers:
         with self._switch.cut(lost.addresses, _addresses(self._machines.others(lost))):
             await asyncio.sleep(0.05)
             await self._outlast()
+
+    def _is_named(self, machine):
+        return self._machines.primary() is machine
 
     async def _outlast(self):
         await self._recovered()

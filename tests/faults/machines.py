@@ -17,6 +17,8 @@ from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from actors.provision.local.redis_program import find_redis
+from actors.storage.redis.address import RedisAddress
+from actors.storage.redis.topology import Topology
 from tests.faults.network import Switch
 from tests.support.paths import REPO
 from tests.support.programs import from_conda_forge
@@ -190,6 +192,8 @@ class Machines(contextlib.ExitStack):
     def settle(self):
         """Wait until another machine may be lost: all agree, and both replicas are in step."""
 
+        topology = Topology(RedisAddress(self.url))
+
         def is_settled():
             primary = self.primary()
             seen = [self._seen_by(each) for each in self.all]
@@ -201,10 +205,7 @@ class Machines(contextlib.ExitStack):
             ):
                 return False
             with contextlib.suppress(redis.RedisError):
-                for each in self.others(primary):
-                    if each.server.role() == "master":  # The Sentinels would take 8 s to do this.
-                        each.server.client.replicaof(self._host, primary.server.port)
-                        each.server.client.config_rewrite()
+                topology.find()  # It has the others follow, even if no client is running.
                 return self._are_in_step(primary)
 
         wait_until(is_settled, 90)

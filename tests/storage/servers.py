@@ -21,6 +21,9 @@ from tests.support.waiting import wait_until
 
 PASSWORD = "hunter/22"
 _DURABLE = ("appendonly yes", "appendfsync always", 'save ""', "repl-diskless-sync-delay 0")
+_SENTINELS_USER = (
+    f"user sentinel on >{PASSWORD} ~* &* +@all -replicaof -slaveof +replicaof|no +slaveof|no"
+)
 
 
 def opened(url, app=None, **settings):
@@ -58,7 +61,7 @@ class Servers(contextlib.ExitStack):
             *("bind 127.0.0.1 127.0.0.2", "port 0", f"tls-port {port}", f"requirepass {password}"),
             *("tls-replication yes", "tls-cluster yes", "tls-ca-cert-file ../ca.pem"),
             *("tls-cert-file ../node.pem", "tls-key-file ../node.key", "logfile log"),
-            *(() if sentinel else (*_DURABLE, f"masterauth {PASSWORD}")),
+            *(() if sentinel else (*_DURABLE, f"masterauth {PASSWORD}", _SENTINELS_USER)),
             *settings,
         ]
         (folder / "redis.conf").write_text("\n".join(lines) + "\n")
@@ -77,13 +80,15 @@ class Servers(contextlib.ExitStack):
         wait_until(answers)
         return port
 
-    def watched(self):
-        """A primary, its replica and a Sentinel. The URL lists a dead Sentinel first."""
+    def watched(self, replicas=1):
+        """A primary, its replicas and a Sentinel. The URL lists a dead Sentinel first."""
         self.primary = self.start()
-        self.replica = self.start(f"replicaof 127.0.0.1 {self.primary}")
-        wait_until(lambda: self.clients[self.replica].info()["master_link_status"] == "up")
+        for _ in range(replicas):
+            self.replica = self.start(f"replicaof 127.0.0.1 {self.primary}")
+            wait_until(lambda: self.clients[self.replica].info()["master_link_status"] == "up")
         self.sentinel = self.start(
             f"sentinel monitor main 127.0.0.1 {self.primary} 1",
+            "sentinel auth-user main sentinel",
             f"sentinel auth-pass main {PASSWORD}",
             "sentinel down-after-milliseconds main 2000",
             "sentinel failover-timeout main 5000",

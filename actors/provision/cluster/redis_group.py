@@ -25,6 +25,8 @@ from actors.provision.cluster.redis_member import RedisMember, data_owner, mark_
 from actors.provision.cluster.roster import Roster, read_roster, save_roster
 from actors.provision.cluster.sentinel import Opinion, Sentinels, SentinelServer
 from actors.provision.processes import ProcessGroup
+from actors.storage.redis.address import RedisAddress
+from actors.storage.redis.topology import Topology, topology_of
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +46,7 @@ class RedisGroup:
         self._sentinel = SentinelServer(folder / "sentinel", address, access, group)
         self._member: RedisMember | None = None
         self._primary: tuple[str, redis.Redis] | None = None
+        self._topology: Topology | None = None
         self._seeds: set[str] = set()
         self._name: str | None = None
         self._adopted_at = time.monotonic()
@@ -106,7 +109,8 @@ class RedisGroup:
             )
             if opinion and not self._waits_its_turn(self.roster):
                 with suppress(redis.RedisError):  # Its supervisor says why it is down.
-                    self._member.follow(opinion.primary, is_agreed=is_agreed)
+                    if not self._member.follow(self.roster, opinion, primary, is_agreed=is_agreed):
+                        self._gather()
         elif primary and is_agreed:
             self._leave(primary)
         if not opinion or not is_agreed:
@@ -142,6 +146,11 @@ class RedisGroup:
         if not own and not self.is_member:  # The only Redis was lost, and a new one has begun.
             own = list(answers.values())
         return max(own, default=None), is_agreed
+
+    def _gather(self) -> None:
+        """Put the servers in order after a failover, as the app's clients do if there are any."""
+        self._topology = topology_of(RedisAddress(self.url))
+        self._topology.find()
 
     def _waits_its_turn(self, roster: Roster) -> bool:
         """New members copy the data one by one. Writes would stop if both were at it at once."""

@@ -1,13 +1,13 @@
-"""A member's Redis server. One that may lack an acknowledged write never becomes the primary.
+"""A member's Redis server. It never gives up an acknowledged write for a primary that lacks it.
 
 Each time it starts, it listens only on its Unix socket, so no Sentinel can promote it and no
-replica can copy it. It opens its port in one of two cases:
+replica can copy it. It opens its port in one of three cases:
 
 - It has copied the present primary, and has that copy on its disk.
 - A majority of the Sentinels still name it as the primary, and its disk has the data.
+- It is ahead of the present primary, and may have to replace it.
 
-The first also holds back a replica that has only restarted. Redis forgets at a restart how far a
-replica had come, so Sentinel could not tell it from one that is behind.
+Once the port is open, `actors.storage.redis.succession` decides whom it copies.
 """
 
 import logging
@@ -18,16 +18,21 @@ from typing import Any
 import redis
 
 from actors.provision.cluster.redis_access import ANSWER_SECONDS, REDIS_PORT, RedisAccess
+from actors.provision.cluster.roster import Roster
+from actors.provision.cluster.sentinel import Opinion
 from actors.provision.files import write_private
 from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup
+from actors.storage.redis import succession
+from actors.storage.redis.address import Node
 
 logger = logging.getLogger(__name__)
 
-# Replicas, Sentinels and the app sign in as a user whom only this cluster's servers know. So none
+# Replicas, Sentinels and the app sign in as users whom only this cluster's servers know. So none
 # of them can mistake a new, empty cluster at an old address for its own.
 _SETTINGS = """
 user {name} on >{password} ~* &* +@all
+user {name}-sentinel on >{password} ~* &* +@all -replicaof -slaveof +replicaof|no +slaveof|no
 maxclients 60000
 masteruser {name}
 masterauth {password}
@@ -67,28 +72,52 @@ class RedisMember:
     def stop(self) -> None:
         self._parts.close()
 
-    def follow(self, primary: str, *, is_agreed: bool) -> None:
-        """Take a step towards opening the port. Once it is open, the Sentinels are in charge."""
+    def follow(
+        self, roster: Roster, opinion: Opinion, primary: redis.Redis | None, *, is_agreed: bool
+    ) -> bool:
+        """Take a step towards opening the port. Return False if it is open, but out of place."""
+        is_named = opinion.primary == self._address
         # One connection, so that what is read and what is done concern one life of the server.
         with redis.Redis.from_url(
             self._url, socket_timeout=ANSWER_SECONDS, single_connection_client=True
         ) as server:
             state: Any = server.info("replication", "persistence")
-            if state["loading"] or server.config_get("tls-port") != {"tls-port": "0"}:
-                return
-            if primary == self._address:
-                if is_agreed and data_owner(self._folder) == self._name:
+            is_in_place: bool = state.get("master_host", self._address) == opinion.primary
+            is_whole = data_owner(self._folder) == self._name
+            if state["loading"]:
+                return True
+            if server.config_get("tls-port") != {"tls-port": "0"}:
+                if is_named and is_in_place and is_agreed:
+                    _confirm(server, roster, opinion)
+                return is_in_place
+            if is_named:
+                if is_agreed and is_whole:
                     server.replicaof("NO", "ONE")
+                    _confirm(server, roster, opinion)
                     self._open(server, "the primary")
-            elif state.get("master_host") != primary:
-                server.replicaof(primary, REDIS_PORT)
-            elif _has_copy_on_disk(state):
-                mark_as_whole(self._folder, self._name)
-                self._open(server, f"a replica of {primary}")
+            elif is_in_place:
+                if _has_copy_on_disk(state):
+                    mark_as_whole(self._folder, self._name)
+                    self._open(server, f"a replica of {opinion.primary}")
+            elif primary:
+                at = succession.position_of(primary)
+                # An empty server cannot tell what the primary lacks. One with data must go first.
+                may_judge = is_whole or at.epoch >= opinion.epoch
+                node = Node(opinion.primary, REDIS_PORT)
+                if may_judge and not succession.follow(server, node, at):
+                    mark_as_whole(self._folder, self._name)
+                    self._open(server, f"ahead of {opinion.primary}")
+        return True
 
     def _open(self, server: redis.Redis, role: str) -> None:
         server.config_set("tls-port", REDIS_PORT)
         logger.warning("Redis here is %s.", role)
+
+
+def _confirm(primary: redis.Redis, roster: Roster, opinion: Opinion) -> None:
+    """Show in its position that a majority has followed it since the last failover."""
+    if succession.position_of(primary).epoch < opinion.epoch:
+        succession.advance(primary, opinion.epoch, len(roster.members) - 1)
 
 
 def _has_copy_on_disk(state: dict[str, Any]) -> bool:

@@ -37,7 +37,7 @@ sentinel announce-hostnames yes
 sentinel announce-ip {address}
 sentinel announce-port {port}
 sentinel monitor {name} {primary} {redis_port} {quorum}
-sentinel auth-user {name} {name}
+sentinel auth-user {name} {name}-sentinel
 sentinel auth-pass {name} {password}
 sentinel down-after-milliseconds {name} {down_after}
 sentinel failover-timeout {name} 2000

@@ -36,11 +36,10 @@ class Shard(NamedTuple):
     primary: Node
     slots: range = range(REDIS_CLUSTER_HASH_SLOTS)
     replicas: int = 0
-    enough: frozenset[Node] | None = None
-    """If some replicas are left out, the others. They suffice until this monotonic time:"""
-    vouched_until: float = 0
-    offset: int = 0
-    """How much the primary had written."""
+    enough: int | None = None
+    """If some replicas are left out, how many are waited for."""
+    epoch: int | None = None
+    """Behind Sentinel, that of the failover which named this primary."""
 
 
 class RedisAddress:

@@ -83,8 +83,6 @@ def blocking_client(
                         topology.refresh(is_stuck=True)
                     self.send_packed_command(self.pack_commands(commands))
                     wait.replies = [self.read_response() for _ in commands]
-                    if wait.needs_confirming():
-                        wait.confirm()
             except redis.RedisError as error:
                 self.disconnect()
                 raise redis.ConnectionError(str(error)) from error
@@ -139,8 +137,6 @@ def async_options(url: str, tag: str) -> dict[str, Any]:
                         await asyncio.to_thread(topology.refresh, is_stuck=True)
                     await self.send_packed_command(self.pack_commands(commands))
                     wait.replies = [await base.read_response(self) for _ in commands]
-                    if wait.needs_confirming():
-                        await asyncio.to_thread(wait.confirm)
             except BaseException as error:
                 await self.disconnect(nowait=True)  # Replies may be left unread.
                 if isinstance(error, redis.RedisError):
@@ -160,23 +156,13 @@ class _Wait:
         self.replies: list[Any] = []
         self._topology, self._node, self._key = topology, node, key
         self._deadline = time.monotonic() + seconds
-        self._confirmed: list[Any] | None = None
-
-    def needs_confirming(self) -> bool:
-        needed = self._topology.needed(self._node)
-        return needed.named is not None and replication.shortfall(self.replies, needed) is None
-
-    def confirm(self) -> None:
-        """A replica was left out, so ask the Sentinels again. This blocks."""
-        self._topology.find()
-        self._confirmed = self.replies
 
     def commands(self) -> list[tuple[Any, ...]]:
         """What to send next. Nothing, once the wait is over."""
         needed = self._topology.needed(self._node)
         shortfall = replication.shortfall(self.replies, needed)
-        if shortfall is None and (needed.named is None or self._confirmed is self.replies):
+        if shortfall is None:
             return []
         if time.monotonic() > self._deadline:
-            raise redis.ConnectionError(shortfall or "the Sentinels did not vouch in time")
-        return replication.wait_commands(self._key, needed, self.replies)
+            raise redis.ConnectionError(shortfall)
+        return replication.wait_commands(self._key, needed)

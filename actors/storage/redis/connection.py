@@ -160,12 +160,10 @@ class _ReplicatedProtocol(_RedisProtocol):
             self._watch_timer = self._watch_timer or self._watch_later()
             self._send_with_wait(batch, next(filter(None, self._keys), None))
 
-    def _send_with_wait(
-        self, batch: list[bytes], key: replication.Key | None, earlier: Sequence[Any] = ()
-    ) -> None:
+    def _send_with_wait(self, batch: list[bytes], key: replication.Key | None) -> None:
         if (needed := self._needed() if key else replication.NOTHING) is None:
             return
-        commands = replication.wait_commands(key, needed, earlier) if key else []
+        commands = replication.wait_commands(key, needed) if key else []
         self._expected = len(self._keys) + len(commands)
         self.transport.writelines([*batch, *map(hiredis.pack_command, commands)])
         if len(self._replies) == self._expected:  # No replica is needed any more.
@@ -177,7 +175,7 @@ class _ReplicatedProtocol(_RedisProtocol):
             if len(self._replies) == self._expected:
                 self._settle()
 
-    def _settle(self, *, is_confirmed: bool = False) -> None:
+    def _settle(self) -> None:
         size = len(self._keys)
         replies, waited = self._replies[:size], self._replies[size:]
         errors = [str(each) for each in self._replies if type(each) is hiredis.ReplyError]
@@ -188,9 +186,7 @@ class _ReplicatedProtocol(_RedisProtocol):
         if (needed := self._needed() if keys else replication.NOTHING) is None:
             return None
         shortfall = replication.shortfall(waited, needed)
-        if shortfall is None and needed.named is not None and not is_confirmed:
-            self._loop.run_in_executor(None, self._topology.find).add_done_callback(self._confirm)
-        elif shortfall is None:
+        if shortfall is None:
             self._keys, self._replies = [], []
             for reply in replies:
                 self._answer(self._waiting.popleft(), reply)
@@ -201,16 +197,9 @@ class _ReplicatedProtocol(_RedisProtocol):
         else:
             self._replies = replies
             # Any of the keys will do, unless its slot is being moved.
-            again = partial(self._send_with_wait, [], random.choice(keys), waited)
+            again = partial(self._send_with_wait, [], random.choice(keys))
             self._loop.call_later(replication.RETRY_SECONDS, again)
         return None
-
-    def _confirm(self, asking: asyncio.Future[list[Shard]]) -> None:
-        """A replica was left out, so the Sentinels have been asked again."""
-        if asking.cancelled() or asking.exception():
-            self._abandon("the Sentinels did not vouch for the primary")
-        else:
-            self._settle(is_confirmed=True)
 
     def _needed(self) -> replication.Need | None:
         try:

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from actors.storage.redis.address import Node
+from actors.storage.redis.succession import ADVANCE, POSITION
 
 Key = str | bytes
 
@@ -25,15 +26,18 @@ _KEYLESS = frozenset((
 
 # WAITAOF covers only the connection's own last write. A read makes none, and neither does a commit
 # that is repeated after a lost reply, so this makes one, and leaves nothing behind.
-_WRITE = "#!lua flags=allow-oom\nredis.call('SET', KEYS[1], '') return redis.call('DEL', KEYS[1])"
+_WRITE = """#!lua flags=allow-oom
+redis.call('SET', KEYS[1], '')
+redis.call('DEL', KEYS[1])
+return tonumber(ARGV[1])
+"""
 
 
 class Need(NamedTuple):
     replicas: int
-    named: frozenset[Node] | None = None
-    """Which they must be, if others are left out."""
-    offset: int = 0
-    """How much the primary had written when those were left out."""
+    out_of: int = 0
+    epoch: int | None = None
+    """Only behind Sentinel, where a write that leaves a replica out must advance the position."""
 
 
 NOTHING = Need(0)
@@ -47,18 +51,19 @@ def key_of(command: Sequence[Any]) -> Key | None:
     return None if len(command) < 2 or verb.partition(" ")[0] in _KEYLESS else command[1]
 
 
-def wait_commands(key: Key, need: Need, earlier: Sequence[Any] = ()) -> list[tuple[Any, ...]]:
-    """What to send after commands that used this key. `earlier` are the last round's replies.
+def wait_commands(key: Key, need: Need) -> list[tuple[Any, ...]]:
+    """What to send after commands that used this key.
 
     A replica answers WAITAOF's question before it has synced the writes that came with it, and
     does not report again for up to a second. WAIT comes first so that the question comes later.
     """
     if need == NOTHING:
         return []
-    count = max(need.replicas, len(_awaited(earlier, need)))
-    write = ("EVAL", _WRITE, 1, (key.encode() if isinstance(key, str) else key) + b"~wait")
-    waits = [("WAIT", count, _WAIT_MILLISECONDS), ("WAITAOF", 0, count, _WAIT_MILLISECONDS)]
-    return [write, *waits] if need.named is None else [write, ("ROLE",), *waits, ("ROLE",)]
+    count, spare = need.replicas, (key.encode() if isinstance(key, str) else key) + b"~wait"
+    write: tuple[Any, ...] = ("EVAL", _WRITE, 1, spare, count)
+    if need.epoch is not None:
+        write = ("EVAL", ADVANCE, 2, POSITION, spare, need.epoch, need.out_of, count)
+    return [write, ("WAIT", count, _WAIT_MILLISECONDS), ("WAITAOF", 0, count, _WAIT_MILLISECONDS)]
 
 
 def shortfall(replies: Sequence[Any], need: Need) -> str | None:
@@ -70,26 +75,13 @@ def shortfall(replies: Sequence[Any], need: Need) -> str | None:
         return None
     if errors := [each for each in replies if isinstance(each, Exception)]:
         return f"Redis could not wait for its replicas: {errors[0]}"
-    match replies:
-        case [_, received, [_, synced]] if need.named is None:
-            in_step = set()
-        case [_, [b"master", written, _], received, [_, synced], [b"master", _, _] as role]:
-            in_step = {each for each, offset in replicas_in(role).items() if offset >= written}
-        case _:
-            return _BEHIND
-    awaited = _awaited(replies, need)
-    count = max(need.replicas, len(awaited))
+    if not replies:
+        return _BEHIND
+    required, received, (_, synced) = replies
+    count = max(required, need.replicas)
     if synced < count <= received:
         return "a replica of Redis does not get writes onto its disk. Each needs appendonly yes"
-    return None if synced >= count and awaited <= in_step else _BEHIND
-
-
-def _awaited(replies: Sequence[Any], need: Need) -> frozenset[Node]:
-    """A replica that was left out is waited for again from the moment that it has caught up."""
-    match replies:
-        case [*_, [b"master", _, _] as role] if need.named is not None:
-            return need.named | {each for each, at in replicas_in(role).items() if at > need.offset}
-    return need.named or frozenset()
+    return None if synced >= count else _BEHIND
 
 
 def replicas_in(role: Sequence[Any]) -> dict[Node, int]:

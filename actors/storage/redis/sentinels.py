@@ -1,16 +1,7 @@
 """What the Sentinels say of a primary, and how many of its replicas a write must therefore reach.
 
-Sentinel may promote any replica, so a write normally waits for all of them. That needs no clock:
-a replica that has been promoted no longer acknowledges its old primary, even one that thaws.
-
-A replica that is down or not yet in step is left out, but only if a majority vouches for the
-primary when asked after the write has reached the others. An earlier answer only says what to try,
-since one Sentinel can start a failover on what it remembers of the others' doubts. The other
-replicas are waited for by name, since the one that was left out may return and answer for them.
-
-Vouching says nothing of a failover that began earlier. Its leader may have promoted a replica and
-fallen silent, and its word will count when it returns. But it needed a majority's votes, so any
-majority has one of its voters. No replica is left out while a vote's outcome is unknown.
+A write normally waits for all of them, so that whichever Sentinel promotes can take over. One that
+is down or not yet in step is left out. `succession` makes that safe, whatever the Sentinels do.
 """
 
 from collections.abc import Collection
@@ -20,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import redis
 
 from actors.storage.redis.address import Node, RedisAddress, Shard
+from actors.storage.redis.succession import fewest
 
 ASK_SECONDS = 1
 _STRAGGLER_SECONDS = 0.2
@@ -36,92 +28,56 @@ class Report(NamedTuple):
     epoch: int
     flags: frozenset[str]
     """Those of the primary. There are none while this Sentinel finishes a failover to it."""
-    trust_seconds: float
-    """It will not call the primary down sooner than this."""
+    down_after_seconds: float
     replicas: dict[Node, ReplicaState]
     """Right after a failover, the old primary is unheard. It takes a while to be called down."""
     others: list[Node]
     quorum: int
-    voted: int
-    """The epoch of the last election in which it voted."""
-    voted_for: str
-    """It forgets this when it restarts."""
 
     @property
     def majority(self) -> int:
         return (len(self.others) + 1) // 2 + 1
 
 
-def last_election(reports: list[Report]) -> int:
-    """Its epoch, unless it or a later failover has named the present primary. Then 0."""
-    voted = max(each.voted for each in reports)
-    return voted if voted > max(each.epoch for each in reports) else 0
+class Verdict(NamedTuple):
+    """What the Sentinels with the latest news say together."""
+
+    primary: Node
+    epoch: int
+    is_calm: bool
+    """A majority names this primary and hears from it, and none is replacing it."""
+    total: int
+    """How many replicas it has."""
+    replicas: dict[Node, ReplicaState]
+
+    def shard(self, in_step: Collection[Node], followers: int) -> Shard:
+        """The primary itself says which replicas are in step, and how many follow it in all."""
+        total = max(self.total, followers)
+        enough = sum(self.replicas.get(each) != "down" for each in in_step)
+        is_first_copy = total == followers == 1 and not in_step
+        enough = 0 if is_first_copy else max(enough, fewest(total))
+        # During a failover, more writes would only put the old primary ahead of the new one.
+        leaves_out = self.is_calm and enough < total
+        shard = Shard(self.primary, replicas=total, epoch=self.epoch)
+        return shard._replace(enough=enough) if leaves_out else shard
 
 
-def all_vouch(reports: list[Report]) -> bool:
-    """Whether every Sentinel has answered, names one primary, and has no failover under way."""
-    return len({(each.primary, each.epoch) for each in reports}) == 1 and all(
-        each.flags == {"master"} and len(each.others) < len(reports) for each in reports
-    )
-
-
-def nobody_silent_won(reports: list[Report], failed: int) -> bool:
-    """Whether a majority that vouches has voted just once since, and only for its own members."""
-    return len({(each.primary, each.epoch) for each in reports}) == 1 and all(
-        each.flags == {"master"}
-        and len(reports) >= each.majority
-        and _voted_once_among(each, reports, failed)
-        for each in reports
-    )
-
-
-def _voted_once_among(voter: Report, reports: list[Report], failed: int) -> bool:
-    """Only its last vote can be read, so one more since `failed` is all that can be known."""
-    is_next = voter.voted == max(voter.epoch, failed) + 1
-    return is_next and any(each.id == voter.voted_for for each in reports)
-
-
-def judge(
-    reports: list[Report], asked_at: float, attached: Collection[Node] = (), failed: int = 0
-) -> Shard:
-    """`attached` are the replicas that the primary itself has in step.
-
-    Elections up to the epoch `failed` are known to have come to nothing.
-    """
+def judge(reports: list[Report]) -> Verdict:
     newest = max(reports, key=lambda each: each.epoch)
     agreed = [each for each in reports if (each.primary, each.epoch) == newest[1:3]]
-    current = [each for each in agreed if each.flags]
-    known = {replica for each in current for replica in each.replicas}
-    total = max(len(attached), len(known), *(len(each.replicas) for each in agreed))
-    shard = Shard(newest.primary, replicas=total)
+    trusting = sum(each.flags <= {"master"} for each in agreed)
+    is_calm = trusting >= max(each.majority for each in agreed)
+    is_calm &= not any(each.flags & _FAILING_OVER for each in agreed)
 
-    majority = max(each.majority for each in agreed)
-    vouching = [each for each in current if each.flags == {"master"}]
-    if len(vouching) < majority or any(each.flags & _FAILING_OVER for each in current):
-        return shard
-    # One that has not voted may yet do so, which is why this is judged anew after each write.
-    voters = [each for each in vouching if each.voted > max(each.epoch, failed)]
-    if not all(_voted_once_among(each, vouching, failed) for each in voters):
-        return shard
+    def state(replica: Node) -> ReplicaState:
+        states = [each.replicas[replica] for each in agreed if replica in each.replicas]
+        if states.count("down") * 2 > len(states):
+            return "down"
+        return "up" if "up" in states else "unheard"
 
-    def most_say(replica: Node, *states: ReplicaState) -> bool:
-        return sum(each.replicas.get(replica, "down") in states for each in vouching) >= majority
-
-    # A replica also leaves its primary when it is promoted, perhaps by a Sentinel that is silent.
-    # What the others say of its link is no evidence, since that may be ten seconds old.
-    is_calm = all_vouch(reports)
-    left_out = {
-        replica
-        for replica in known
-        if most_say(replica, "down")
-        or (replica not in attached and (is_calm or most_say(replica, "down", "unheard")))
-    }
-    enough = frozenset(attached) - left_out
-    has_none_of_several = not enough and total > 1
-    if not left_out or len(enough) < total - len(left_out) or has_none_of_several:
-        return shard
-    seconds = sorted(each.trust_seconds for each in vouching)[-majority]
-    return shard._replace(enough=enough, vouched_until=asked_at + seconds)
+    known = {replica for each in agreed for replica in each.replicas} - {newest.primary}
+    count = max(len(known), *(len(each.replicas) for each in agreed))
+    return Verdict(*newest[1:3], is_calm, count, {each: state(each) for each in known})
 
 
 class Sentinels:
@@ -177,25 +133,20 @@ class Sentinels:
         questions.execute_command("SENTINEL", "MYID")
         for subject in ("MASTER", "REPLICAS", "SENTINELS"):
             questions.execute_command("SENTINEL", subject, name)
-        # This is how one asks for a vote. In epoch 0 none is cast, and the last one is repeated.
-        questions.execute_command("SENTINEL", "IS-MASTER-DOWN-BY-ADDR", *found, 0, "nobody")
         questions.execute_command("SENTINEL", "GET-MASTER-ADDR-BY-NAME", name)
-        id, *rest, vote, found_again = questions.execute()
+        id, *rest, found_again = questions.execute()
         if found_again != found:
             raise redis.ConnectionError("its Sentinels are changing the primary")
         primary, watched = Node(found[0].decode(), int(found[1])), _fields(rest[0])
-        patience = int(watched["down-after-milliseconds"]) - int(watched["last-ping-sent"])
         return Report(
             id.decode(),
             primary,
             int(watched["config-epoch"]),
             frozenset(watched["flags"].split(",") if _node(watched) == primary else ()),
-            patience / 1000,
+            int(watched["down-after-milliseconds"]) / 1000,
             {_node(each): _state(each) for each in map(_fields, rest[1])},
             [_node(_fields(each)) for each in rest[2]],
             int(watched["quorum"]),
-            vote[2],
-            vote[1].decode(),
         )
 
 

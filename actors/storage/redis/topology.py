@@ -13,23 +13,15 @@ from weakref import WeakValueDictionary
 import redis
 from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
+from actors.storage.redis import succession
 from actors.storage.redis.address import Node, RedisAddress, Shard
-from actors.storage.redis.replication import NOTHING, Need, replicas_in
-from actors.storage.redis.sentinels import (
-    ASK_SECONDS,
-    Report,
-    Sentinels,
-    all_vouch,
-    judge,
-    last_election,
-    nobody_silent_won,
-)
+from actors.storage.redis.replication import NOTHING, Need
+from actors.storage.redis.sentinels import ASK_SECONDS, Sentinels, Verdict, judge
 
 _CALM_SECONDS = 3
 _TROUBLED_SECONDS = 0.25
-
-_FAILED_ELECTION = "roost-failed-election"
-_SET = "#!lua flags=allow-oom\nreturn redis.call('SET', KEYS[1], ARGV[1])"
+_ELECTION_SECONDS = 2.5
+"""For the Sentinels to send their next ping, and later to compare their doubts."""
 
 _shared: WeakValueDictionary[str, "Topology"] = WeakValueDictionary()
 _sharing = threading.Lock()
@@ -52,7 +44,6 @@ class Topology:
         self._began_at = self._asked_at = -float("inf")
         self._problem: str | None = None
         self._epoch = 0
-        self._election: int | None = None
         self._asking = threading.RLock()
 
     def find(self) -> list[Shard]:
@@ -96,49 +87,67 @@ class Topology:
             return NOTHING
         for shard in self.shards:
             if shard.primary == node:
-                if shard.enough is not None and time.monotonic() < shard.vouched_until:
-                    return Need(len(shard.enough), shard.enough, shard.offset)
-                return Need(shard.replicas)
+                if shard.epoch is None or not shard.replicas:
+                    return Need(shard.replicas)
+                count = shard.replicas if shard.enough is None else shard.enough
+                return Need(count, shard.replicas, shard.epoch)
         raise redis.ConnectionError(f"{node} is no longer the primary")
 
     def _ask_sentinels(self) -> None:
-        asked_at, reports = time.monotonic(), self.sentinels.ask()
-        epoch = max(each.epoch for each in reports)
-        if epoch < self._epoch and len(reports) < max(each.majority for each in reports):
-            raise redis.ConnectionError("the Sentinels that answer have missed a failover")
-        self._epoch = epoch
-        primary = (shard := judge(reports, asked_at)._replace(enough=None)).primary
-        if not self.is_primary(primary):
-            self.shards = [shard]  # The other clients leave the old one, whatever comes next.
-        if any("o_down" in each.flags for each in reports if each.primary == primary):
-            self.shards = [shard]
-            raise redis.ConnectionError(f"its Sentinels say that {primary} is down")
-        role = self._ask(primary, "ROLE")
-        if role[0] != b"master":  # A Sentinel's answer may be out of date.
-            raise redis.ConnectionError(f"{primary} is no longer the primary")
-        attached, failed = replicas_in(role), self._failed_election(primary, reports)
-        shard = judge(reports, asked_at, attached, failed)
-        if shard.enough is not None and [shard.enough] != [each.enough for each in self.shards]:
-            # A replica may have left because of a failover that began after the Sentinels answered.
-            asked_at = time.monotonic()
-            shard = judge(self.sentinels.ask(), asked_at, attached, failed)
-            if shard.primary != primary:
+        verdict = self._verdict()
+        primary = verdict.primary
+        state = self._client(primary).info("replication")
+        followers = [state[f"slave{n}"] for n in range(state.get("connected_slaves", 0))]
+        states = {Node(str(each["ip"]), each["port"]): each["state"] for each in followers}
+        in_step = [node for node in states if states[node] == "online"]
+        is_master = state["role"] == "master"
+        is_astray = any(it == "up" and node not in states for node, it in verdict.replicas.items())
+        if (is_astray or not is_master) and verdict.is_calm and self.address.waits_for_replicas:
+            # The cause may be a failover that began after the Sentinels had answered.
+            if (verdict := self._verdict()).primary != primary:
                 raise redis.ConnectionError(f"{primary} is no longer the primary")
-        self.shards = [shard._replace(offset=role[1])]
+            if verdict.is_calm:
+                self._gather(verdict, len(followers)) if is_master else self._depose(primary)
+        if not is_master:
+            raise redis.ConnectionError(f"{primary} is no longer the primary")
+        self.shards = [verdict.shard(in_step, len(followers))]
 
-    def _failed_election(self, primary: Node, reports: list[Report]) -> int:
-        """An election has failed if, after its votes were seen, all who could have won it vouch.
+    def _verdict(self) -> Verdict:
+        verdict = judge(reports := self.sentinels.ask())
+        if verdict.epoch < self._epoch and len(reports) < max(each.majority for each in reports):
+            raise redis.ConnectionError("the Sentinels that answer have missed a failover")
+        self._epoch, primary = verdict.epoch, verdict.primary
+        is_down = any("o_down" in each.flags for each in reports if each.primary == primary)
+        if is_down or not self.is_primary(primary):
+            # The other clients leave the old one, whatever comes next.
+            self.shards = [verdict.shard((), 0)._replace(enough=None)]
+        if is_down:
+            raise redis.ConnectionError(f"its Sentinels say that {primary} is down")
+        return verdict
 
-        That is noted in Redis, for processes that start when a Sentinel has been lost.
-        """
-        if not self.address.waits_for_replicas:
-            return 0
-        seen_before, self._election = self._election, last_election(reports)
-        failed = int(self._ask(primary, "GET", _FAILED_ELECTION) or 0)
-        is_over = all_vouch(reports) or nobody_silent_won(reports, failed)
-        if is_over and failed != self._election == seen_before:
-            self._ask(primary, "EVAL", _SET, "1", _FAILED_ELECTION, str(failed := self._election))
-        return failed
+    def _gather(self, verdict: Verdict, followers: int) -> None:
+        """Make the other servers replicas of the primary, or replace it if it may lack writes."""
+        primary, states = self._client(verdict.primary), verdict.replicas
+        others = {node: self._client(node) for node in states if states[node] == "up"}
+        position = succession.position_of(primary)
+        following, ahead = succession.gather(others, verdict.primary, position)
+        if not ahead:
+            return
+        if max(followers, len(following)) >= succession.fewest(verdict.total):
+            succession.advance(primary, verdict.epoch, verdict.total)
+        elif "unheard" not in states.values():
+            for node in ahead:  # Sentinel passes over a replica whose link has long been down.
+                others[node].replicaof("NO", "ONE")
+            self._depose(verdict.primary)
+            raise redis.ConnectionError(
+                f"{verdict.primary} was promoted, but may lack writes that {ahead[0]} has, "
+                "so it is being replaced"
+            )
+
+    def _depose(self, primary: Node) -> None:
+        """Silence it until the Sentinels elect another. Two ordered failovers could collide."""
+        seconds = max(each.down_after_seconds for each in self.sentinels.reports)
+        self._ask(primary, "CLIENT", "PAUSE", str(round((seconds + _ELECTION_SECONDS) * 1000)))
 
     def _ask_cluster(self) -> None:
         """CLUSTER SLOTS leaves out a replica only if it is empty, or a majority has lost it."""
@@ -164,6 +173,9 @@ class Topology:
         raise redis.ConnectionError(problem)
 
     def _ask(self, node: Node, *command: str) -> Any:
+        return self._client(node).execute_command(*command)  # type: ignore[no-untyped-call]
+
+    def _client(self, node: Node) -> redis.Redis:
         if node not in self._clients:
             self._clients[node] = self.address.client(node, ASK_SECONDS)
-        return self._clients[node].execute_command(*command)  # type: ignore[no-untyped-call]
+        return self._clients[node]

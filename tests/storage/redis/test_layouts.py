@@ -170,7 +170,7 @@ async def test_an_app_on_a_cluster_goes_on_while_slots_move(cluster, tmp_path):
 
 @pytest.mark.slow
 async def test_an_app_follows_a_sentinel_failover(servers, tmp_path):
-    url = servers.watched()
+    url = servers.watched(replicas=2)
     await check(url)
     with pytest.raises(SetupError, match="is a replica"):
         await check(servers.url("rediss", [servers.replica]), accept_redis_data_loss=True)
