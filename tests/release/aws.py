@@ -9,7 +9,6 @@ have Roost already; `node_setup.py` runs the commands that install it.
 
 import asyncio
 import base64
-import contextlib
 import fnmatch
 import json
 import os
@@ -26,7 +25,7 @@ import yaml
 from uv import find_uv_bin
 
 from actors.storage.tiers.log import LOG
-from tests.provision.cluster.kit import APP, MACHINES, PATIENCE, agent_on, call, machines
+from tests.provision.cluster.kit import APP, MACHINES, PATIENCE, agent_on, call, machines, run_drill
 from tests.provision.cluster.machines import (
     HOME,
     PORT,
@@ -203,14 +202,7 @@ def main():
         sys.argv.append(install_moto())
     run_isolated("tests.release.aws")
     start_moto(sys.argv[1])
-    try:
-        asyncio.run(drill())
-    except BaseException:
-        for machine in MACHINES:
-            with contextlib.suppress(AssertionError):
-                print(f"--- {machine.address}\n{machine.logs()}")
-        raise
-    print("passed")
+    run_drill(drill())
 
 
 if __name__ == "__main__":

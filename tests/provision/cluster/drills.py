@@ -32,6 +32,7 @@ from tests.provision.cluster.kit import (
     health,
     machines,
     page,
+    run_drill,
     until_serving,
 )
 from tests.provision.cluster.losses import idle_members, new_head, upgrade, waits
@@ -296,14 +297,7 @@ def main():
     if len(sys.argv) < 2 or sys.argv[1] not in DRILLS:
         sys.exit("\n".join(f"{name:14}{drill.__doc__}" for name, drill in DRILLS.items()))
     run_isolated("tests.provision.cluster.drills")
-    try:
-        asyncio.run(DRILLS[sys.argv[1]](*sys.argv[2:]))
-    except BaseException:
-        for machine in MACHINES:
-            with contextlib.suppress(AssertionError):
-                print(f"--- {machine.address}\n{machine.logs()}")
-        raise
-    print("passed")
+    run_drill(DRILLS[sys.argv[1]](*sys.argv[2:]))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """What the drills share: their machines, and clients of the app in `app/`."""
 
 import asyncio
+import contextlib
 import re
 import time
 import urllib.error
@@ -19,6 +20,18 @@ MACHINES = []
 def machines(count, **variables):
     MACHINES.extend(Machine(len(MACHINES) + 1, variables) for _ in range(count))
     return MACHINES[-count:]
+
+
+def run_drill(drill):
+    """Run the coroutine. If it fails, show what each machine has logged."""
+    try:
+        asyncio.run(drill)
+    except BaseException:
+        for machine in MACHINES:
+            with contextlib.suppress(AssertionError):
+                print(f"--- {machine.address}\n{machine.logs()}")
+        raise
+    print("passed")
 
 
 def page(machine, path="/"):
