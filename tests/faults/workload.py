@@ -65,6 +65,8 @@ class Workload(Histories):
         self._stopping = False
         self._is_cold = is_cold
         self._resting = set()
+        self._sockets = {}
+        """When each client on a socket last began calls that have since ended."""
 
     @contextlib.asynccontextmanager
     async def running(self):
@@ -82,6 +84,11 @@ class Workload(Histories):
             await self.recovered()
             yield self
             self._stopping = True
+
+    async def reconnected(self):
+        """Wait for every client on a socket, so that no call of theirs sits through two faults."""
+        now = time.monotonic()
+        await eventually(lambda: min(self._sockets.values()) > now, True, PATIENCE_SECONDS)
 
     async def ask(self, agent, method):
         async with self.connect(agent) as client:
@@ -150,7 +157,9 @@ class Workload(Histories):
         async with self.connect(agent, url) as client:
             while not self._stopping:
                 methods = dice.choices(("add", "read"), k=dice.choice((1, 1, 3)))
+                began = time.monotonic()
                 await asyncio.gather(*(self.call(client, agent, each) for each in methods))
+                self._sockets[client] = began
                 await self._pause(agent, dice)
 
     async def _on_http(self, agent, dice, url):

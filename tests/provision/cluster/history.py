@@ -63,6 +63,7 @@ class Nemesis:
         await self._recovered()
         await self._members.until_whole()
         await until_serving(*self._workers)
+        await self.workload.reconnected()
 
     async def kill_actor(self):
         pid = await self.workload.ask(self._agent, "pid")
