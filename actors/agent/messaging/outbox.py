@@ -13,6 +13,7 @@ from itertools import islice
 import msgspec
 
 from actors.agent.clock import Timer
+from actors.agent.data.room import require_room
 from actors.agent.definition.agent_definition import BUILT_IN
 from actors.agent.instance import SENT, Instance
 from actors.agent.jobs.api import Jobs
@@ -287,6 +288,7 @@ def is_new(instance: Instance, send: Send) -> bool:
 
 def receive(instance: Instance, turn: Turn, delivery: Deliver) -> None:
     _check_receiver_has_room(instance, delivery)
+    require_room(turn, times=2)  # A full agent still takes some, since a send may delete data.
     inbox = instance.records(INBOX_PART)
     for send in delivery.sends:
         if send.to_life and not instance.is_in_life(send.to_life):

@@ -48,8 +48,11 @@ class Hoarder(Agent):
     def keep_later(self) -> None:
         self.schedule(self.keep, "late", after=60)
 
+    def tell(self, name: str, key: str) -> None:
+        self.send(Hoarder.named(name).keep, key, TENTH)
+
     def count(self) -> int:
-        return len(self.kv) - 1
+        return len(self.kv.keys() - {"starts"})
 
 
 class Talker(ChatAgent):
@@ -117,6 +120,17 @@ async def test_a_job_that_finds_no_room_is_listed_as_failed(roost):
     await roost.advance(100)
     [job] = await agent.failed_jobs()
     assert "limits.data_bytes" in job.error and await agent.count() == 1
+
+
+async def test_sends_that_find_no_room_do_not_pile_up_and_are_not_lost(roost, full):
+    for key in range(15):
+        await Hoarder.named("sender").tell("a", f"sent {key}")
+        await roost.settle()
+    assert await full.count() == 20
+
+    await full.start_again()
+    await roost.advance(600)
+    assert await full.count() == 1 + 5
 
 
 async def test_data_that_was_never_counted_is_measured(roost, full):
