@@ -62,6 +62,7 @@ if TYPE_CHECKING:
     from actors.features.tools import instruction_source as instruction_source
     from actors.features.tools import tool as tool
     from actors.features.tools import tool_source as tool_source
+    from actors.features.voice.feature import Voice as Voice
     from actors.features.webhooks.decorator import webhook as webhook
     from actors.features.workflows.errors import StepFailed as StepFailed
     from actors.features.workflows.info import RunInfo as RunInfo

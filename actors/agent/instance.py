@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from contextvars import Context
 from typing import Any, TypeVar
 
-from actors.agent.connection import Caller
+from actors.agent.connection import Caller, Connection
 from actors.agent.connections import Connections
 from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.definition.decorators import Event
@@ -19,7 +19,7 @@ from actors.agent.turns.turn import Turn, TurnLock, current_turn
 from actors.errors import RoostError
 from actors.protocol import agent_ids
 from actors.protocol.error_mapping import to_failure
-from actors.protocol.messages import Body, Failure
+from actors.protocol.messages import Body, Failure, Frame
 from actors.storage.head import FIRST_LIFE, LIFE, REPLACED
 from actors.storage.store import StoreUnavailable
 from actors.storage.write_buffer import WriteBuffer
@@ -33,6 +33,8 @@ SENT = "sent"
 class Instance:
     agent: AgentHooks[Any]
     """The app's object, made when the agent starts."""
+    take_frame: Callable[[Connection, Frame], bool] | None = None
+    """It sees each frame before that waits for a turn. One that it gives True for gets none."""
 
     def __init__(
         self,

@@ -16,6 +16,7 @@ import httpx2
 from pydantic import BaseModel
 
 from actors.features.threads import titles
+from actors.features.voice.sound import WARM_UP
 from actors.testing.model_tasks import BLANK_PNG, silent_wav, word_vector
 
 Json = dict[str, Any]
@@ -140,6 +141,8 @@ class ScriptedModel:
                 vectors = enumerate(map(self.embed or usual, texts))
                 data = [{"index": index, "embedding": list(each)} for index, each in vectors]
                 return httpx2.Response(200, json={"data": data})
+            case "transcriptions" if WARM_UP in http.content:
+                return httpx2.Response(200, json={"text": ""})
             case "transcriptions":
                 first, *_ = self._answers.popleft() if self._answers else (_NO_ANSWER,)
                 if isinstance(first, Failure):

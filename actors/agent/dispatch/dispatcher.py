@@ -59,6 +59,9 @@ class Dispatcher:
         if type(body) is messages.FindChild:
             self._find_child(router, request, body.child)
             return
+        if instance.take_frame and socket_handlers.taken_at_once(instance, body):
+            self.answer(router, request, None)
+            return
         slot, receipt = self.receipts.find(router, request)
         if receipt.number != request.number:
             return

@@ -15,7 +15,7 @@ from actors.errors import Forbidden, InvalidInput, NotFound
 from actors.observability import tracing
 from actors.protocol import frames
 from actors.protocol.agent_ids import root_name
-from actors.protocol.messages import CloseSocket, Frame, Open
+from actors.protocol.messages import Body, CloseSocket, Frame, Open
 from actors.security.access import User
 
 _NO_NAMES: dict[str, bytes] = {}
@@ -54,6 +54,16 @@ def unknown(instance: Instance, router: str, socket: str) -> None:
     instance.turns.tell(router, CloseSocket(instance.id, socket, code, reason))
 
 
+def taken_at_once(instance: Instance, body: Body) -> bool:
+    """Offer a frame to `instance.take_frame`, unless `on_connect` may still refuse its socket."""
+    if not (type(body) is Frame and instance.take_frame and instance.started):
+        return False
+    connection = instance.connections.by_socket.get(body.socket)
+    if connection is None or connection.opening or not (connection.stored and connection.open):
+        return False
+    return instance.take_frame(connection, body)
+
+
 async def received(
     instance: Instance, turn: Turn, router: str, frame: Frame, stream: ResponseStream
 ) -> bytes | None:
@@ -66,6 +76,8 @@ async def received(
         return None
     if not instance.started:
         await lifecycle.start(instance, turn)
+    if instance.take_frame and instance.take_frame(connection, frame):
+        return None  # It came while the agent was asleep, or its socket was opening.
     turn.caller, turn.readonly = connection.caller, connection.record.readonly
     incoming = frames.read(frame.data) if frame.text else None
     if (

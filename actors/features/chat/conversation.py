@@ -72,6 +72,8 @@ class Conversation:
         self.suspended = SuspendedCalls(self)
         self.on_chunk: Callable[[], None] | None = None
         """It is called, on the loop, whenever a reply's stream gets a chunk."""
+        self.on_writing: Callable[[ReplyStream], None] | None = None
+        """It is called, in a turn, with each stream that a task is about to write."""
         self.request_ended = asyncio.Event()
         """It is set, and then replaced by a new event, each time that a request ends."""
         self._streams: dict[str, ReplyStream] = {}

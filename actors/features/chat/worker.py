@@ -42,6 +42,8 @@ async def write_replies(chat: Conversation, on_chat: Callable[[Reply], Any]) -> 
             )
             stream.task = agent.spawn(_write(recorder, Reply(recorder), on_chat))
             turn.caller = None
+            if chat.on_writing:
+                chat.on_writing(stream)
         task, was_done = stream.task, stream.task.done()
         async with agent.released():
             await asyncio.wait([task])
