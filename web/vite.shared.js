@@ -6,6 +6,8 @@ const roost = process.env.ROOST_URL ?? "http://127.0.0.1:8787";
 // Whatever a model writes, the page loads nothing from another host and runs only its own script.
 const policy = [
   "default-src 'self'",
+  // The voice hooks load their microphone code from a blob.
+  "script-src 'self' blob:",
   "img-src 'self' data: blob:",
   "media-src 'self' data: blob:",
   "style-src 'self' 'unsafe-inline'",

@@ -11,6 +11,7 @@ from actors import (
     Threads,
     ToolContext,
     User,
+    Voice,
     built_in_page,
     python_tool,
     tool,
@@ -31,7 +32,7 @@ class Assistant(ChatAgent):
         " When asked to research, call ask_researcher for each topic. You can make charts: when "
         "asked for one, only call run_python, with code that uses csv and matplotlib, not pandas."
     )
-    features = (Memory(), Knowledge())
+    features = (Memory(), Knowledge(), Voice())
     tools = (Researcher.as_tool(), python_tool())  # Python runs only on Linux, with bubblewrap.
     overlap = "steer"
     temperature = 0.2

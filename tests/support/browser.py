@@ -26,13 +26,15 @@ _LOOPBACK_ONLY = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1, EXCL
 
 
 @contextlib.contextmanager
-def run_chromium(program):
+def run_chromium(program, *more_flags):
     """Yield the address of its DevTools socket."""
     with ProcessGroup() as group:
         flags = [*_FLAGS.split(), _LOOPBACK_ONLY, f"--user-data-dir={group.scratch}"]
         if os.geteuid() == 0:
             flags.append("--no-sandbox")
-        process = group.start([program, *flags, "about:blank"], stderr=subprocess.DEVNULL)
+        process = group.start(
+            [program, *flags, *more_flags, "about:blank"], stderr=subprocess.DEVNULL
+        )
         address = group.scratch / "DevToolsActivePort"
 
         def listening():
@@ -251,6 +253,13 @@ class Window:
     def __init__(self, browser, session):
         self._browser, self._session = browser, session
         self.run = Tab(browser, session, None, None).run
+
+    @classmethod
+    async def open(cls, browser):
+        context = await browser.command("Target.createBrowserContext", disposeOnDetach=True)
+        target = await browser.command("Target.createTarget", url="about:blank", **context)
+        session = await browser.command("Target.attachToTarget", flatten=True, **target)
+        return cls(browser, session["sessionId"])
 
     async def go(self, url):
         await self._browser.command("Page.navigate", self._session, url=url)

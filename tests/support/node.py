@@ -22,7 +22,7 @@ from tests.support.programs import require
 from tests.support.waiting import eventually
 from web import toolchain
 
-_CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
+CHROMIUM_NAMES = ("chromium", "chromium-browser", "google-chrome")
 _PAGE = '<!doctype html><meta charset="utf-8"><body><script type="module" src="page.js"></script>'
 
 
@@ -96,12 +96,14 @@ def npm_bundles(node_environment, tmp_path_factory):
 def bundle(node_environment, folder, **versions):
     """Fill a folder with the scripts of tests/npm, each with the packages that it imports."""
     modules = npm.install_packages(node_environment, **versions)
-    command = [modules / ".bin/esbuild", npm.SOURCES / "page.js", npm.SOURCES / "repl.js"]
+    scripts = [npm.SOURCES / name for name in ("page.js", "repl.js", "voice.js")]
+    command = [modules / ".bin/esbuild", *scripts]
     command += ["--bundle", "--format=esm", "--external:node:*", f"--outdir={folder}"]
     # As in a user's production build: React's development build is several times slower.
     command += ['--define:process.env.NODE_ENV="production"', "--log-level=error"]
     subprocess.run(command, env=node_environment | {"NODE_PATH": str(modules)}, check=True)
     (folder / "index.html").write_text(_PAGE)
+    (folder / "voice.html").write_text(_PAGE.replace("page.js", "voice.js"))
     (folder / "package.json").write_text('{"type": "module"}')
     return folder
 
@@ -122,7 +124,7 @@ async def node(node_environment, npm_bundles):
 
 @pytest.fixture(scope="session")
 def chromium():
-    with run_chromium(require(*_CHROMIUM_NAMES)) as devtools_url:
+    with run_chromium(require(*CHROMIUM_NAMES)) as devtools_url:
         yield devtools_url
 
 
@@ -149,10 +151,7 @@ async def browser(chromium, hooks_page):
 
 @pytest.fixture
 async def window(browser):
-    context = await browser.command("Target.createBrowserContext", disposeOnDetach=True)
-    target = await browser.command("Target.createTarget", url="about:blank", **context)
-    session = await browser.command("Target.attachToTarget", flatten=True, **target)
-    return Window(browser, session["sessionId"])
+    return await Window.open(browser)
 
 
 @pytest.fixture(scope="session")

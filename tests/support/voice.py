@@ -7,10 +7,15 @@ import sys
 import wave
 from pathlib import Path
 
+import httpx2
+import pytest
 from filelock import FileLock
 from uv import find_uv_bin
 
-from actors.features.voice.sound import BYTES_PER_SECOND
+from actors.features.voice.sound import BYTES_PER_SECOND, to_wav
+from tests.support.browser import run_chromium
+from tests.support.node import CHROMIUM_NAMES
+from tests.support.programs import require
 from tests.support.waiting import eventually
 from web.toolchain import cache
 
@@ -19,6 +24,25 @@ with wave.open(str(Path(__file__).with_name("question.wav"))) as _file:
     QUESTION = _file.readframes(_file.getnframes())
 QUESTION_TEXT = "What is the capital of France?"
 FRAME_BYTES = BYTES_PER_SECOND // 10
+
+NOTE_SOUNDS = """() => {
+  const [context, source] = [BaseAudioContext.prototype, AudioBufferSourceNode.prototype];
+  const [{ decodeAudioData }, { start, stop }] = [context, source];
+  window.sounds = [];
+  context.decodeAudioData = async function (data) {
+    const file = new Uint8Array(data.slice(0));
+    return Object.assign(await decodeAudioData.call(this, data), { file });
+  };
+  source.start = function (...when) {
+    sounds.push((this.noted = { file: this.buffer.file, seconds: this.buffer.duration }));
+    start.apply(this, when);
+  };
+  source.stop = function () {
+    this.noted.stopped = true;
+    stop.call(this);
+  };
+}"""
+"""After this, a page's `sounds` are those that it has begun to play."""
 
 _DETECTOR = "silero-vad==6.3"
 
@@ -36,6 +60,49 @@ def detector_folder():
             subprocess.run([find_uv_bin(), "pip", "install", *options, _DETECTOR], check=True)
             (folder / "complete").touch()
     return str(folder)
+
+
+@pytest.fixture
+def detector(monkeypatch):
+    monkeypatch.syspath_prepend(detector_folder())
+
+
+def listening_browser(folder, samples, *, repeats=True):
+    """Chromium with a microphone that plays the samples, from when a page asks for it."""
+    (recording := folder / "microphone.wav").write_bytes(to_wav(samples))
+    return run_chromium(
+        require(*CHROMIUM_NAMES),
+        "--use-fake-device-for-media-stream",
+        "--use-fake-ui-for-media-stream",
+        f"--use-file-for-fake-audio-capture={recording}{'' if repeats else '%noloop'}",
+        "--autoplay-policy=no-user-gesture-required",
+    )
+
+
+class Speech:
+    """Stands before the scripted model, and notes what is said and heard."""
+
+    def __init__(self, model):
+        self.said, self.heard = [], []
+        self.seconds = 0.05
+        self.refusal = None
+        self.words = None
+        """If set, every utterance is transcribed as this, and not as the next scripted answer."""
+        self._answer = model._other_task
+        model._other_task = self._speak_or_pass
+
+    def _speak_or_pass(self, http):
+        if not http.url.path.endswith("speech"):
+            self.heard.append(http.content)
+            return (
+                httpx2.Response(200, json={"text": self.words})
+                if self.words
+                else self._answer(http)
+            )
+        if self.refusal:
+            return self.refusal
+        self.said.append(json.loads(http.content)["input"])
+        return httpx2.Response(200, content=to_wav(silence(self.seconds)))
 
 
 class Phone:
@@ -76,7 +143,7 @@ class Phone:
     async def next(self, type, **fields):
         """Wait for such a frame after the one that this last gave."""
 
-        async def position():
+        def position():
             wanted = {"type": type, **fields}.items()
             later = range(self._read, len(self.frames))
             return next((at + 1 for at in later if self.frames[at].items() >= wanted), self.frames)

@@ -12,6 +12,7 @@ from actors.errors import SetupError
 from actors.features.voice.sound import BYTES_PER_SECOND
 from actors.protocol.ui_messages import text_of
 from actors.testing import Call, Failure, Pause, Sandbox, Thought
+from tests.support.docs import examples
 from tests.support.voice import QUESTION, QUESTION_TEXT, Phone, silence
 from tests.support.waiting import eventually
 
@@ -64,10 +65,7 @@ def gate(monkeypatch):
 
 
 async def said(roost, *sentences):
-    async def so_far():
-        return roost.speech.said
-
-    await eventually(so_far, lambda found: found == list(sentences))
+    await eventually(lambda: roost.speech.said, list(sentences))
 
 
 async def test_a_spoken_question_gets_a_spoken_answer_and_both_land_in_the_chat(dial):
@@ -163,7 +161,7 @@ async def test_talking_does_not_cut_a_tool_short(dial, gate):
     await gate.reached()
 
     await phone.ask()
-    await eventually(lambda: asyncio.sleep(0, len(roost.speech.heard)), lambda count: count == 2)
+    await eventually(lambda: len(roost.speech.heard), 2)
     gate.resume()
 
     await phone.next("transcript", text="Hello?")
@@ -188,7 +186,7 @@ async def test_sound_needs_no_turn_and_is_never_stored(dial, gate):
     roost, phone = await dial(Guide)
     await roost.settle()
     commits = []
-    roost._store.on_commit = commits.append
+    roost.store.after_commit = commits.append
     holding = asyncio.create_task(phone.client.call("hold"))
     await gate.reached()
     roost.model.will("")
@@ -326,7 +324,7 @@ async def test_a_connection_that_may_only_read_loses_its_call_and_gets_no_other(
     await phone.next("status", status="idle")
 
 
-async def test_a_socket_starts_no_call_before_on_connect_has_admitted_it(dial, gate):
+async def test_a_socket_starts_no_call_before_on_connect_has_admitted_it(detector, gate):
     class Guarded(Guide):
         async def on_connect(self, connection):
             await self.gate.hold()
@@ -449,4 +447,16 @@ async def test_dictation_gives_the_words_and_keeps_those_before_the_end(dial):
 )
 def test_wrong_options_are_refused_at_the_start(base, options, cause):
     with pytest.raises(SetupError, match=cause):
-        App([type("Wrong", (base,), {"features": [Voice(**options)]})])
+        App([type("Wrong", (base,), {"features": [Voice(**options)]})]).check(".")
+
+
+async def test_the_manuals_examples_take_calls(dial):
+    names = {"__name__": __name__}
+    for example in examples("voice.md"):
+        exec(example, names)
+
+    for cls in ("Guide", "Dictation"):
+        roost, phone = await dial(names[cls])
+        roost.model.will(QUESTION_TEXT).will("Paris.")
+        await phone.ask()
+        await phone.next("transcript", text=QUESTION_TEXT)

@@ -6,6 +6,7 @@ import { useVersions } from "../chat/useVersions";
 import { Empty } from "../ui/basics";
 import { useConnection } from "../ui/connection";
 import type { Shelf } from "./Files";
+import { useCall } from "./useCall";
 import type { Threads } from "./useThreads";
 
 const SUGGESTIONS = [
@@ -27,6 +28,7 @@ export function Thread({ id, found, threads, children }: Props) {
   const { options, refusal } = useConnection("home", "@me");
   const agent = useAgent({ ...options, sub: [{ agent: "assistant", name: id }] });
   const [documents, versions] = [useDocuments(agent), useVersions(agent)];
+  const call = useCall({ ...options, name: `@me/sub/assistant/${encodeURIComponent(id)}` });
   const title = threads.list?.find((each) => each.id === id)?.title;
   useEffect(() => {
     document.title = title ? `${title} · Assistant` : "Assistant";
@@ -46,6 +48,7 @@ export function Thread({ id, found, threads, children }: Props) {
           versions={versions}
           fork={(messageId) => threads.fork(id, messageId)}
           found={found}
+          call={call}
           overlaps
         />
       )}

@@ -29,6 +29,8 @@ export type ChatProps = {
   fork?: (messageId: string) => unknown;
   /** A message may be sent while a reply is being written. The agent's `overlap` decides the rest. */
   overlaps?: boolean;
+  /** A button for the message field, and a notice to go above it. */
+  call?: { button: ReactNode; notice: ReactNode };
   /** The id of a message to scroll to. */
   found?: string;
   /** Shown after the newest message. */
@@ -173,6 +175,7 @@ function Conversation(props: ChatProps & { uploads?: Uploads }) {
         <Offline socket={agent} />
         <Problem error={problem ?? chat.refusal} />
         {uploads && <UploadList uploads={uploads} documents={props.documents ?? []} />}
+        {props.call?.notice}
         <Composer
           ref={field}
           text={draft}
@@ -180,6 +183,7 @@ function Conversation(props: ChatProps & { uploads?: Uploads }) {
           busy={busy || sending}
           overlaps={props.overlaps}
           uploads={uploads}
+          microphone={props.call?.button}
           send={send}
           stop={() => attempt(chat.stop)}
         />

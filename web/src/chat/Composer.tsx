@@ -1,5 +1,5 @@
 import { ArrowUp, Paperclip, Square } from "lucide-react";
-import type { Ref } from "react";
+import type { ReactNode, Ref } from "react";
 import { IconButton } from "../ui/IconButton";
 import { FileChooser } from "./Uploads";
 import type { Uploads } from "./useUploads";
@@ -12,6 +12,7 @@ type Props = {
   /** A message may be sent while a reply is being written. */
   overlaps?: boolean;
   uploads?: Uploads;
+  microphone?: ReactNode;
   send: (text: string) => void;
   stop: () => void;
 };
@@ -50,6 +51,7 @@ export function Composer({ ref, text, setText, busy, overlaps, uploads, ...props
           if (!clipboardData.types.includes("text/plain")) uploads?.add(clipboardData.files);
         }}
       />
+      {props.microphone}
       {busy && (
         <button type="button" className="icon" aria-label="Stop" onClick={props.stop}>
           <Square fill="currentColor" />
