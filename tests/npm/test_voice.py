@@ -6,7 +6,12 @@ import httpx2
 import pytest
 
 from actors import Agent, App, ChatAgent, Voice
-from actors.testing import Failure, Pause
+from actors.ingress.transport.backlog import BacklogBudget
+from actors.ingress.transport.websocket import WebSocket
+from actors.settings import MIB, Settings
+from actors.testing import Failure, Pause, Sandbox
+from tests.support.mcp_clients import listening
+from tests.support.server import free_port
 from tests.support.voice import NOTE_SOUNDS, QUESTION, Speech, listening_browser, silence
 from tests.support.waiting import eventually
 
@@ -22,8 +27,16 @@ class Pad(Agent):
 
 
 @pytest.fixture
-async def roost(serve_on_port, detector, hooks_page):
-    roost = await serve_on_port(App([Guide, Pad]), allowed_origins=[hooks_page.rstrip("/")])
+async def roost(exits, detector, hooks_page):
+    """A sandbox behind the ingress's real sockets."""
+    settings = Settings(port=free_port(), allowed_origins=[hooks_page.rstrip("/")])
+    roost = await exits.enter_async_context(Sandbox(App([Guide, Pad]), settings))
+    app = roost._ingress_app
+
+    def new_socket(**_):
+        return WebSocket(MIB, app.open_socket, set(), BacklogBudget())
+
+    roost.url = await exits.enter_async_context(listening(app, settings.port, new_socket))
     roost.speech = Speech(roost.model)
     return roost
 

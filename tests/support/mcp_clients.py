@@ -38,9 +38,9 @@ class _Server(uvicorn.Server):
 
 
 @contextlib.asynccontextmanager
-async def listening(asgi, port=0):
+async def listening(asgi, port=0, ws="none"):
     """Leaving cuts every connection, as the death of a process would."""
-    options = {"lifespan": "off", "log_config": None, "ws": "none", "proxy_headers": False}
+    options = {"lifespan": "off", "log_config": None, "ws": ws, "proxy_headers": False}
     server = _Server(uvicorn.Config(asgi, interface="asgi3", **options))
     listener = socket.create_server(("127.0.0.1", port))
     serving = asyncio.create_task(server.serve([listener]))

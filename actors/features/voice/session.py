@@ -7,13 +7,13 @@ stop a reply. After a mere noise it is spoken on from the sentence that was cut.
 import asyncio
 import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from actors.agent.clock import Timer
 from actors.agent.connection import Connection
 from actors.agent.feature import instance_of
 from actors.errors import Forbidden, LimitExceeded
-from actors.features.chat import worker
 from actors.features.chat.clients.stream import ReplyStream
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.feature import Chat
@@ -26,6 +26,7 @@ from actors.features.voice.speaker import Speaker
 from actors.protocol.ui_messages import UIMessage
 
 _MOST_UTTERANCES = 16
+_CHECK_SECONDS = 1
 
 
 class Session:
@@ -195,10 +196,13 @@ class Session:
 
     async def _wait_for(self, reply_id: str) -> None:
         chat = self._chat
-        async with self._agent.turn():
-            await worker.wait_until(
-                chat, lambda: all(each.reply_id != reply_id for each in chat.requests.all())
-            )
+        while not self._instance.leaving:  # An agent that is leaving starts no more replies.
+            async with self._agent.turn():
+                if all(each.reply_id != reply_id for each in chat.requests.all()):
+                    return
+                ended = chat.request_ended
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), _CHECK_SECONDS)
 
     # To the user
 
@@ -229,17 +233,17 @@ class Session:
                 self._reply_ended(stream, reply)
 
     def _reply_ended(self, stream: ReplyStream, reply: UIMessage | None) -> None:
-        outcome = replies.outcome_of(reply)
+        outcome = replies.outcome_of(reply) if reply or stream.has_message else "no_output"
         if self._metrics and stream.reply_id == self._asked:
             self._metrics.outcome = outcome
             self._metrics.note("reply")
-        if reply is None or outcome == "aborted":
+        if outcome == "aborted":
             self._speaker.clear()
             self._stop_playback()
-        elif outcome == "model_error":
+        elif reply and outcome == "model_error":
             self._tell(reply["metadata"]["error"])
             self._say(self._options.failure_notice)
-        elif replies.needs_approval(reply):
+        elif reply and replies.needs_approval(reply):
             self._say(self._options.approval_notice)
 
     def _fall_silent(self) -> None:

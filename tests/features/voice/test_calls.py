@@ -98,10 +98,9 @@ async def test_it_speaks_while_the_model_writes_and_stops_when_talked_over(dial)
     await phone.ask()
     await phone.next("sound")
 
-    await phone.play(QUESTION[: BYTES_PER_SECOND // 5])
-    await phone.next("playback_interrupt")
-    await phone.play(QUESTION[BYTES_PER_SECOND // 5 :] + silence(0.8))
+    await phone.ask()
 
+    await phone.next("playback_interrupt")
     await phone.next("transcript", text="Second?")
     await phone.next("sound")
     assert roost.speech.said == ["One.", "Fine."]
@@ -130,6 +129,7 @@ async def test_the_clients_interrupt_stops_the_reply(dial):
     roost.model.will("First?").will("One. Two. Three", Pause())
     await phone.ask()
     await phone.next("sound")
+    await eventually(lambda: phone.all("transcript_delta")[-1]["text"].endswith("Three"))
 
     await phone.send("interrupt")
 
@@ -150,6 +150,54 @@ async def test_a_reply_that_is_stopped_in_the_chat_falls_silent(dial):
 
     await phone.next("playback_interrupt")
     await phone.next("status", status="listening")
+
+
+async def test_a_reply_that_stays_silent_does_not_cut_the_one_before(dial):
+    class Terse(Guide):
+        def on_chat(self, reply):
+            return next(answers)
+
+    answers = iter(["One.", None])
+    roost, phone = await dial(Terse)
+    roost.speech.seconds = 600
+    await Terse.named("default").respond("Count.")
+    await phone.next("sound")
+
+    await Terse.named("default").respond("Hush.")
+    await Terse.named("default").wait_for_replies()
+    await phone.client.call("history")
+    await phone.client.send("last")
+
+    await phone.next("app")
+    assert phone.all("playback_interrupt") == []
+
+
+async def test_a_call_ends_when_transcription_falls_far_behind(dial):
+    roost, phone = await dial(Pad)
+
+    async def never(http):
+        await asyncio.Event().wait()
+
+    roost.model.http._transport.handler = never
+
+    await phone.play((QUESTION + silence(0.8)) * 17)
+
+    assert "far behind" in (await phone.next("error"))["message"]
+    await phone.next("status", status="idle")
+
+
+async def test_an_agent_that_is_leaving_does_not_wait_for_its_call(dial):
+    roost, phone = await dial(Guide)
+    roost.model.will(QUESTION_TEXT).will("Paris.")
+    await phone.play(QUESTION)
+    await phone.next("playback_interrupt")
+    host = roost._hosts.holding("guide/default")
+
+    host.activations["guide/default"].sleep(grace=1000)
+
+    await eventually(lambda: "guide/default" not in host.activations)
+    await roost.settle()  # The reply is a job of the next activation.
+    await said(roost, "Paris.")
 
 
 async def test_talking_does_not_cut_a_tool_short(dial, gate):

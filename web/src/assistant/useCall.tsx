@@ -29,9 +29,10 @@ export function useCall({ agent, name, host, query }: Address) {
   useEffect(() => {
     if (connected) void startCall();
   }, [connected]);
-  // The server has refused or ended the call.
+  // The browser or the server has refused the call, or the server has ended it.
   useEffect(() => {
-    if (status !== "idle") setHasBegun(true);
+    if (error?.startsWith("Microphone")) toggle(false, error);
+    else if (status !== "idle") setHasBegun(true);
     else if (connected && (hasBegun || error)) toggle(false, error);
   }, [status, error]);
 
