@@ -9,6 +9,7 @@ withdraws them all.
 import hashlib
 import ipaddress
 import socket
+import ssl
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -29,6 +30,7 @@ _LOOPBACK = ("127.0.0.1", "::1", "localhost")
 # The start suits a machine whose clock is wrong. The end is RFC 5280's date for "never".
 _START = datetime(1970, 1, 1, tzinfo=UTC)
 _END = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
+_HANDSHAKE_SECONDS = 1.5
 
 
 def issue(folder: Path, token: str, *addresses: str) -> TlsFiles:
@@ -63,6 +65,22 @@ def ray_variables(files: TlsFiles) -> dict[str, str]:
         "RAY_TLS_SERVER_CERT": str(files.certificate),
         "RAY_TLS_SERVER_KEY": str(files.key),
     }
+
+
+def knows_token(token: str, host: str, port: int) -> bool | None:
+    """Whether the certificate at that port comes from this token. None if it shows none."""
+    authority = _authority_key(token)
+    pem = _sign(_draft(_AUTHORITY, authority, authority), authority)
+    context = ssl.create_default_context(cadata=pem)
+    context.check_hostname = False
+    try:
+        with socket.create_connection((host, port), _HANDSHAKE_SECONDS) as plain:
+            context.wrap_socket(plain).close()
+    except ssl.SSLCertVerificationError:
+        return False
+    except OSError:
+        return None
+    return True
 
 
 def _authority_key(token: str) -> ec.EllipticCurvePrivateKey:

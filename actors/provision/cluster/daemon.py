@@ -12,6 +12,7 @@ import sysconfig
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal
 
 import psutil
 import redis
@@ -21,6 +22,7 @@ from actors.errors import SetupError
 from actors.provision.cluster import certificates, handover, redis_group
 from actors.provision.cluster.election import Term, listens
 from actors.provision.cluster.membership import Membership
+from actors.provision.cluster.pulse import Pulse
 from actors.provision.cluster.redis_access import (
     ANSWER_SECONDS,
     REDIS_PORT,
@@ -70,9 +72,11 @@ def run(head: str | None, address: str | None) -> None:
         if not try_lock(parts.enter_context((folder / "lock").open("w")), 1):
             raise SetupError("This machine is a node already. `roost node stop` ends that.")
         (folder / "pid").write_text(str(os.getpid()))
-        (folder / "variables.json").unlink(missing_ok=True)
+        for left in ("variables.json", "ready"):  # A node that was killed leaves them.
+            (folder / left).unlink(missing_ok=True)
         address = address or _own_address(head)
         token = _ray_token()
+        _refuse_wrong_token(folder, head, address, token)
         write_private(folder / "token", token)
         tls = certificates.issue(folder, token, address)
         variables = ray_settings.worker_environment(folder / "token") | {
@@ -110,8 +114,9 @@ def run(head: str | None, address: str | None) -> None:
                 variables["ROOST_SECRET_KEY"] = ",".join(membership.secret_keys)
                 if isinstance(store, RedisGroup):
                     variables["ROOST_REDIS_URL"] = store.url
-                if not ray.follow(term, variables) and term.head == address:
-                    membership.end_term()
+                state = ray.follow(term, variables)
+                if state != "running" and term.head == address:
+                    membership.end_term(has_hung=state == "hung")
             time.sleep(_STEP_SECONDS)
 
 
@@ -122,9 +127,10 @@ class _RayProcess:
         self._folder = folder
         self._running: tuple[Term, ProcessGroup, subprocess.Popen[bytes]] | None = None
         self._variables: dict[str, str] = {}
+        self._pulse = Pulse(folder)
 
-    def follow(self, term: Term, variables: dict[str, str]) -> bool:
-        """Run Ray for this term. Return False if it has ended, and start it at the next call."""
+    def follow(self, term: Term, variables: dict[str, str]) -> Literal["running", "ended", "hung"]:
+        """Run Ray for this term. If it has ended or hung, the next call starts it again."""
         if (variables := variables | {HEAD_VARIABLE: term.head}) != self._variables:
             write_private(self._folder / "variables.json", json.dumps(variables))
             self._variables = variables
@@ -134,11 +140,17 @@ class _RayProcess:
             logger.warning("Starting Ray. The head is %s.", term.head)
             group = ProcessGroup()
             self._running = term, group, group.start(NODE_COMMAND, env=variables, cwd=self._folder)
+            self._pulse = Pulse(self._folder)
         if (status := self._running[2].poll()) is not None:
             logger.warning("Ray ended with status %s.", status)
             self._kill()
             time.sleep(_RESTART_SECONDS)
-        return status is None
+            return "ended"
+        if term.head == variables[ADDRESS_VARIABLE] and self._pulse.has_stopped():
+            logger.warning("Ray has stopped answering, so it is ended.")
+            self._kill()
+            return "hung"
+        return "running"
 
     def close(self) -> None:
         if self._running:
@@ -267,6 +279,24 @@ def _refuse_another_token(folder: Path) -> None:
             f"This cluster runs with another token. Copy {folder / 'token'} from this machine to "
             f"~/{_TOKEN_FILE} where you run `ray up`. To change the token, first run "
             "`roost node stop` on every node."
+        )
+
+
+def _refuse_wrong_token(folder: Path, head: str | None, address: str, token: str) -> None:
+    """The node would wait for ever for a cluster that does not let it in."""
+    roster = read_roster(folder)
+    others = {head, *(roster.members if roster else ())} - {address}
+    answers = {
+        (host, certificates.knows_token(token, host, port))
+        for host in filter(None, others)
+        for port in (SENTINEL_PORT, RAY_PORT)
+        if listens(host, port)
+    }
+    refusing = sorted(host for host, knows in answers if knows is False)
+    if refusing and not any(knows for _, knows in answers):
+        raise SetupError(
+            f"The cluster on {', '.join(refusing)} runs with another token. Copy "
+            f"~/.roost-node/token from there into RAY_AUTH_TOKEN or ~/{_TOKEN_FILE}."
         )
 
 

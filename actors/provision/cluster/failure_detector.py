@@ -11,7 +11,9 @@ from typing import Any, NoReturn
 
 import ray
 
+from actors.provision.cluster import pulse
 from actors.runtime import ray_private
+from actors.runtime.node_environment import node_folder
 from actors.runtime.placement.probe import is_unreachable
 
 logger = logging.getLogger(__name__)
@@ -42,8 +44,11 @@ def watch_nodes() -> NoReturn:
         return is_unreachable(node["NodeManagerAddress"], node["NodeManagerPort"], _PROBE_SECONDS)
 
     detector, probes = FailureDetector(), ThreadPoolExecutor(_PROBES_AT_ONCE)
+    here = ray.get_runtime_context().get_node_id()
     while True:
         nodes = {n["NodeID"]: n for n in ray.nodes() if n["Alive"]}  # type: ignore[no-untyped-call]
+        if here in nodes:  # Ray has answered, and has not given up on the head's own raylet.
+            pulse.beat(node_folder())
         began = time.monotonic()
         silent = dict(zip(nodes, probes.map(probe, nodes.values()), strict=True))
         for node in detector.gone(silent, began, time.monotonic()):

@@ -73,16 +73,17 @@ class Membership:
             logger.warning("%s", problem)
             self._reported = problem
 
-    def end_term(self) -> None:
+    def end_term(self, *, has_hung: bool) -> None:
         """The head's Ray has ended. The next step begins a new term, so that the others notice.
 
-        If it keeps ending, this node falls silent for a while, so that another takes over.
+        If it has hung or keeps ending, this node falls silent, so that another takes over.
         """
         self.term = self._own_term = None
         self._crashes.append(now := time.monotonic())
         is_often = len(self._crashes) == _MOST_CRASHES and now - self._crashes[0] < _CRASH_SECONDS
-        if is_often and self._election.has_rivals():
-            logger.warning("Ray keeps ending here, so another node may take over as the head.")
+        if (has_hung or is_often) and self._election.has_rivals():
+            why = "has hung" if has_hung else "keeps ending"
+            logger.warning("Ray %s here, so another node may take over as the head.", why)
             self._aside_until = now + _ASIDE_SECONDS
 
     def _take_part(self, client: redis.Redis) -> None:

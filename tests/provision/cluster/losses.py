@@ -8,6 +8,8 @@ import signal
 import time
 from pathlib import Path
 
+import pytest
+
 from actors.client import connect
 from actors.client.network import Endpoint
 from actors.errors import RoostError
@@ -127,6 +129,20 @@ async def waits(*faults):
             await asyncio.sleep(10)
             await members.until_whole()
 
+    async def hung_head():
+        old, node = members.head, other_than(members.head)
+        async with timing("the head's Ray hangs", agent_at=node, client_at=node):
+            (gcs,) = (each for each in old.processes() if each.name() == "gcs_server")
+            gcs.send_signal(signal.SIGSTOP)
+            await eventually(lambda: node.head != old.address, True, PATIENCE)
+
+    async def wrong_token():
+        (stranger,), began = machines(1), time.monotonic()
+        command = ("roost", "node", "start", f"--join={members.head.address}")
+        with pytest.raises(AssertionError, match="runs with another token"):
+            await asyncio.to_thread(stranger.run, *command, RAY_AUTH_TOKEN="another")
+        print(f"  a wrong token is refused after {time.monotonic() - began:.1f} s")
+
     async def restart():
         async with timing("all three restart", agent_at=nodes[1], client_at=nodes[1]):
             for each in nodes:
@@ -136,7 +152,8 @@ async def waits(*faults):
                 *(join(each, nodes[0]) for each in nodes[1:]),
             )
 
-    known = {each.__name__: each for each in (worker, head, primary, unplugged_head, restart)}
+    kinds = (worker, head, primary, unplugged_head, hung_head, wrong_token, restart)
+    known = {each.__name__: each for each in kinds}
     for fault in faults or known:
         await known[fault]()
         await members.until_whole()

@@ -125,7 +125,7 @@ def test_a_machine_with_data_of_its_own_does_not_join_another_cluster(tmp_path):
         assert "holds data that is not from the cluster" in other.log
 
 
-def test_a_new_head_does_not_begin_empty_beside_members_that_do_not_answer_it(tmp_path):
+def test_a_node_with_another_token_neither_begins_empty_beside_members_nor_waits(tmp_path):
     with nodes(tmp_path, 2) as (member, new):
         member.start()
         until_whole(member)
@@ -137,6 +137,11 @@ def test_a_new_head_does_not_begin_empty_beside_members_that_do_not_answer_it(tm
 
         wait_until(lambda: new.has_ended or new.members)
         assert not new.members and f"Sentinels on {member.address} do not answer" in new.log
+
+        new.start(member, RAY_AUTH_TOKEN="the token of another computer")
+
+        wait_until(lambda: new.has_ended)
+        assert f"The cluster on {member.address} runs with another token" in new.log
 
 
 def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(tmp_path):
@@ -172,7 +177,7 @@ def test_with_the_operators_redis_a_worker_takes_over_and_the_old_head_follows(t
         assert (home / launch.name).read_text() == text
 
 
-def test_a_head_whose_ray_keeps_ending_lets_another_node_take_over(tmp_path, redis_url):
+def test_a_head_whose_ray_keeps_ending_or_hangs_lets_another_node_take_over(tmp_path, redis_url):
     with nodes(tmp_path, 2) as (first, second), redis.Redis.from_url(redis_url) as client:
         client.delete(key("head"), key("beats"), key("handover"))
         given = {"ROOST_REDIS_URL": redis_url, "ROOST_SECRET_KEY": "k" * 32}
@@ -182,3 +187,13 @@ def test_a_head_whose_ray_keeps_ending_lets_another_node_take_over(tmp_path, red
 
         wait_until(lambda: first.head == second.head == second.address)
         assert "Ray keeps ending here" in first.log
+
+        # What stands in for Ray there now says that it is ready, and then never answers.
+        first.kill()
+        (left := first.folder / "ready").touch()
+        first.start(second, **given)
+        wait_until(lambda: first.head == second.address)
+        assert not left.exists()
+        (second.folder / "ready").touch()
+        wait_until(lambda: first.head == second.head == first.address)
+        assert "Ray has hung here" in second.log

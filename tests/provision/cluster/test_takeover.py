@@ -1,6 +1,7 @@
 """The rules by which members are chosen and the head's role passes on."""
 
 import json
+import os
 import threading
 
 import pytest
@@ -11,6 +12,7 @@ from actors.provision.cluster import daemon, election, handover
 from actors.provision.cluster.autoscaler import tag_as_head, with_head
 from actors.provision.cluster.deploy_lock import deploy_lock
 from actors.provision.cluster.election import Election, key
+from actors.provision.cluster.pulse import Pulse
 from actors.provision.cluster.roster import Roster, save_roster
 from actors.provision.files import try_lock
 
@@ -61,6 +63,23 @@ def test_the_lease_outlasts_a_failover_of_redis_but_not_its_holder(client, monke
     assert rival.take(client) and not late.take(client)
     after(1, head)
     assert head.term == late.term == rival.term and head.term.head == "b"
+
+
+def test_ray_has_hung_only_if_it_is_silent_while_its_machine_runs(tmp_path):
+    clock = Clock()
+    pulse = Pulse(tmp_path, clock)
+
+    def after(*steps):
+        for seconds in steps:
+            clock.now += seconds
+            has_stopped = pulse.has_stopped()
+        return has_stopped
+
+    assert not after(*[1] * 180) and after(1)
+    (tmp_path / "ready").touch()
+    assert not after(1, 3600, *[1] * 18) and after(1)
+    os.utime(tmp_path / "ready", (1, 1))
+    assert not after(1)
 
 
 def test_only_the_clusters_token_opens_what_a_head_hands_over(client):

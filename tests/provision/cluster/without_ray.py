@@ -15,7 +15,7 @@ import sys
 import psutil
 import redis
 
-from actors.provision.cluster import certificates, daemon, election
+from actors.provision.cluster import certificates, daemon, election, pulse
 from actors.provision.cluster.redis_access import REDIS_PORT, SENTINEL_PORT, RedisAccess
 from actors.provision.cluster.roster import read_roster
 from actors.provision.local.redis_program import find_redis
@@ -162,4 +162,6 @@ if __name__ == "__main__":
 
     daemon.NODE_COMMAND = os.environ.get("IN_PLACE_OF_RAY", "sleep 3600").split()
     election.LOST_SECONDS = float(os.environ.get("LOST_SECONDS", election.LOST_SECONDS))
+    pulse.START_SECONDS = float("inf")
+    pulse.SILENT_SECONDS = 2
     main()
