@@ -42,7 +42,7 @@ class Rig:
 
     @cached_property
     def _following_client(self):
-        return blocking_client(self.redis_url, 1, waits=False)
+        return blocking_client(self.redis_url, 1, waits="never")
 
     def archiver_pid(self):
         def ask():

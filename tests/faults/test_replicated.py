@@ -7,11 +7,13 @@ from contextlib import closing
 import pytest
 
 from actors.errors import SetupError
+from actors.storage.redis.address import Node
 from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.replication import NOTHING, Need
+from actors.storage.redis.sentinels import Verdict
 from actors.storage.redis.store import RedisStore
 from actors.storage.redis.topology import Topology
-from actors.storage.store import retry_until
+from actors.storage.store import ReadFailed, retry_until
 from tests.faults.machines import NAME, Machines
 from tests.faults.nemesis import StoreNemesis
 from tests.faults.store_workload import StoreWorkload
@@ -54,6 +56,25 @@ async def test_a_read_in_a_thread_follows_the_failover_of_a_frozen_primary(machi
         assert await asyncio.to_thread(records.read, "a") == b"1"
         with frozen(machines.primary().server.pid):
             assert await asyncio.wait_for(asyncio.to_thread(records.read, "a"), 60) == b"1"
+    await asyncio.to_thread(machines.settle)
+
+
+async def test_a_read_in_a_thread_is_not_answered_by_a_primary_that_lacks_writes(
+    machines, monkeypatch
+):
+    stale = machines.others(machines.primary())[0].server
+    with closing(RedisStore(machines.url, "reader", wait_seconds=1)) as store:
+        records = RedisAppStore(store)
+        await asyncio.to_thread(stale.client.replicaof, "NO", "ONE")
+        with frozen(stale.pid):
+            await retry_until(lambda: records.put("b", b"1", 600), 60)
+
+        # One Sentinel has promoted it, and is the first to say so.
+        news = Verdict(Node(stale.host, stale.port), 10**6, False, 2, {})
+        with monkeypatch.context() as patch:
+            patch.setattr(Topology, "_verdict", lambda _: news)
+            with pytest.raises(ReadFailed):
+                await asyncio.to_thread(records.read, "b")
     await asyncio.to_thread(machines.settle)
 
 

@@ -182,7 +182,7 @@ def _open_store(
     folder: Path, head: str | None, address: str, token: str
 ) -> Iterator[RedisGroup | redis.Redis]:
     if url := os.environ.get("ROOST_REDIS_URL"):
-        with blocking_client(url, ANSWER_SECONDS, waits=False) as client:
+        with blocking_client(url, ANSWER_SECONDS, waits="never") as client:
             yield client
         return
     with ProcessGroup() as processes:

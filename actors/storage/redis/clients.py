@@ -6,7 +6,7 @@ It never repeats a command: when the primary changes, one command fails and the 
 
 import asyncio
 import time
-from typing import Any
+from typing import Any, Literal
 
 import redis
 import redis.asyncio
@@ -24,12 +24,17 @@ _PATIENT_SECONDS = 4
 
 
 def blocking_client(
-    url: str, timeout: float, *, waits: bool = True, node: Node | None = None
+    url: str,
+    timeout: float,
+    *,
+    waits: Literal["always", "once", "never"] = "always",
+    node: Node | None = None,
 ) -> redis.Redis:
     """A client for the keys that belong to no agent. Use it in a thread, or for short reads.
 
-    Its pipelines do not wait for replicas, and without `waits` nothing does. Given a `node` of a
-    Cluster, it is a client for the keys of that server.
+    Its pipelines do not wait for replicas. To wait "once" for each connection and failover is
+    enough to read what this process has written: it shows that Sentinel has not promoted a server
+    that lacks writes. Given a `node` of a Cluster, it is a client for the keys of that server.
     """
     address = RedisAddress(url)
     if address.layout == "single":
@@ -39,19 +44,24 @@ def blocking_client(
 
     class Following(base):  # type: ignore[misc]
         _key: replication.Key | None = None
+        _epoch: int | None = None
+        _waited_in_epoch: int | None = None
 
         def _connect(self) -> Any:
             self.host, self.port = node or primary_for(APP_TAG, topology.find())
+            self._waited_in_epoch = None
             return super()._connect()
 
         def send_command(self, *command: Any, **options: Any) -> None:
             key = replication.key_of(command)
-            if key and waits:
+            if key and waits == "always":
                 topology.refresh()
             if key and not topology.is_primary(Node(self.host, self.port)):
                 self.disconnect()
             super().send_command(*command, **options)
-            self._key = key if waits else None
+            self._epoch = topology.shards[0].epoch if topology.shards else None
+            is_first = waits == "once" and self._epoch != self._waited_in_epoch
+            self._key = key if waits == "always" or is_first else None
 
         def read_response(self, *arguments: Any, **options: Any) -> Any:
             key, self._key = self._key, None
@@ -64,6 +74,7 @@ def blocking_client(
                 raise redis.ConnectionError(str(error)) from error
             if key:
                 self._wait_for_replicas(_Wait(topology, Node(self.host, self.port), key, timeout))
+                self._waited_in_epoch = self._epoch
             return reply
 
         def _wait_for_reply(self) -> None:

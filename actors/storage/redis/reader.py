@@ -68,7 +68,7 @@ class BlockingReader:
             node = primary_for(key, topology.shards or topology.find())
         if (node, timeout) not in self._clients:
             # An agent reads only what its host has committed, so the replicas have it already.
-            client = blocking_client(self._url, timeout, waits=False, node=node)
+            client = blocking_client(self._url, timeout, waits="once", node=node)
             self._clients[node, timeout] = client
         try:
             return self._clients[node, timeout].execute_command(verb, key, *fields)  # type: ignore[no-untyped-call]
