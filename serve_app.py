@@ -99,7 +99,8 @@ def build_application(
         name=DEPLOYMENT,
         ray_actor_options={"num_cpus": 0},
         max_surge_percent=100,
-        health_check_period_s=1,
+        # On one machine the controller's own pace makes this once a second too.
+        health_check_period_s=1 if target else 0.5,
         graceful_shutdown_wait_loop_s=0.1,
         graceful_shutdown_timeout_s=_STOP_SECONDS,
     )

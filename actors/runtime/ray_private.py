@@ -9,11 +9,16 @@ Each hook looks up the name that it replaces or calls, so it raises if Ray has m
 import atexit
 import ctypes
 import importlib
+import itertools
 import json
+import os
 import re
 import runpy
+import select
+import socket
 import subprocess
 import sys
+import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -36,6 +41,8 @@ LOOPBACK = "127.0.0.1"
 # This can be small, because agents' messages and data do not pass through Ray.
 _OBJECT_STORE_BYTES = 256_000_000
 _CHECK_SECONDS = 0.5
+_HURRY_SECONDS = 2
+_HURRIED_STEP_SECONDS = 0.01
 _YEAR_SECONDS = 365 * 24 * 3600
 
 
@@ -196,6 +203,8 @@ class RayProcesses:
 
         _wrap(services, "start_ray_process", start)
         _wrap(Node, "start_api_server", lambda *args, **kwargs: None)
+        # Ray would import all that the dashboard needs, only to see whether it is installed.
+        _wrap(ray._private.utils, "get_dashboard_dependency_error", lambda _: None)
         parameters = RayParams(
             temp_dir=str(temp_dir) if temp_dir else None,
             resources=resources,
@@ -246,6 +255,39 @@ def _adapt_raylet_command(command: list[str], worker_script: Path) -> list[str]:
     return kept + [f"{name}={value}" for name, value in changes.items()]
 
 
+def start_runtime_env_agent_on_demand(pipe: Path) -> None:
+    """Have the raylet's agent for runtime environments start only once it is needed. Linux only.
+
+    It takes 50 MB, and the raylet waits for it, but most apps never use it. So this process listens
+    on its port, and at the first connection lets it start by writing to the named pipe. The raylet
+    sends its request again until the agent answers.
+    """
+    reserved = socket.socket()  # It keeps the port from others while nothing listens on it.
+    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reserved.bind((LOOPBACK, 0))
+    listener = socket.create_server(reserved.getsockname())
+    port = reserved.getsockname()[1]
+    os.mkfifo(pipe, 0o600)
+    wait = subprocess.list2cmdline(["/bin/sh", "-c", 'read line <"$0"; exec "$@"', pipe])
+
+    def start_raylet(original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+        return original(*args, **kw | {"runtime_env_agent_port": port})
+
+    def start(original: Callable[..., Any], command: list[str], *args: Any, **kw: Any) -> Any:
+        flag = "--runtime_env_agent_command="
+        return original([word.replace(flag, f"{flag}{wait} ") for word in command], *args, **kw)
+
+    def release_when_wanted() -> None:
+        with listener:
+            select.select([listener], [], [])
+        pipe.write_text("\n")
+
+    _wrap(services, "start_raylet", start_raylet)
+    _wrap(services, "start_ray_process", start)
+    atexit.register(reserved.close)
+    threading.Thread(target=release_when_wanted, daemon=True).start()
+
+
 WORKER_MODULES = (
     "ray._private.workers.default_worker",
     "ray.serve._private.controller",
@@ -289,7 +331,9 @@ def connect_worker(command: Sequence[str], on_actor: Callable[[type], None]) -> 
     return main_loop
 
 
-def poll_slowly_when_idle(after: float, seconds: float) -> None:
+def poll_slowly_when_idle(
+    after: float, seconds: float, is_idle: Callable[[], bool] = lambda: True
+) -> None:
     """After `after` seconds, make this worker look for Ray calls only once every `seconds`.
 
     Ray's main loop wakes 100 times a second to check for signals. That is most of what an idle
@@ -303,7 +347,7 @@ def poll_slowly_when_idle(after: float, seconds: float) -> None:
         def is_finalizing(self) -> bool:
             # Ray also calls this from `ray.get`, which must not be slowed.
             caller = sys._getframe().f_back
-            if caller and caller.f_code is main_loop and time.monotonic() > start:
+            if caller and caller.f_code is main_loop and time.monotonic() > start and is_idle():
                 time.sleep(seconds)
             return sys.is_finalizing()
 
@@ -311,6 +355,32 @@ def poll_slowly_when_idle(after: float, seconds: float) -> None:
             return getattr(sys, name)
 
     _raylet.sys = SlowSys()
+
+
+def pace_serve_controller(actor_class: type) -> None:
+    """If this worker is to be Serve's controller on one machine, fit its loop to its work.
+
+    The loop takes a step ten times a second. That slows a start, which needs several steps, and is
+    half of what an idle server costs. Once the ingress runs and there are no models to scale, a
+    step has only to send a health check, and the next one to read the answer.
+    """
+    controller = importlib.import_module("ray.serve._private.controller")
+    if actor_class.__module__ != controller.__name__ or ray.util.get_node_ip_address() != LOOPBACK:
+        return
+    usual, resting = controller.CONTROL_LOOP_INTERVAL_S, False
+    rests = itertools.cycle([usual, 1 - usual])
+    hurry_until = time.monotonic() + _HURRY_SECONDS
+
+    async def step(original: Callable[..., Any], self: Any, *args: Any) -> None:
+        nonlocal resting
+        await original(self, *args)
+        apps = self.application_state_manager.list_app_statuses().values()
+        resting = [app.status for app in apps] == ["RUNNING"]
+        busy = _HURRIED_STEP_SECONDS if time.monotonic() < hurry_until else usual
+        controller.CONTROL_LOOP_INTERVAL_S = next(rests) if resting else busy
+
+    _wrap(actor_class, "run_control_loop_step", step)
+    poll_slowly_when_idle(_HURRY_SECONDS, 0.2, lambda: resting)
 
 
 def logs_folder() -> Path:

@@ -48,5 +48,5 @@ def test_pickles_pass_only_between_roosts_own_processes():
     loader = re.compile(r"^\s*(import|from) (\w*pickle|dill|marshal|shelve)\b", re.MULTILINE)
     found = {file.name for file in sources if loader.search(file.read_text(encoding="utf-8"))}
     to_a_child_process = {"ray_head.py", "ray_node.py", "node.py", "process.py"}
-    within_ray = {"notices.py"}
+    within_ray = {"notices.py", "serve_tasks.py"}
     assert found <= to_a_child_process | within_ray

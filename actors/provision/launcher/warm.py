@@ -21,12 +21,14 @@ from actors.provision.launcher.worker import HOST_MODULE, run_worker
 from actors.runtime import ray_private
 
 ROOST_MODULES = (
-    *(HOST_MODULE, "serve_app", "actors.features.chat.generation.loop"),
+    *(HOST_MODULE, "serve_app", "actors.provision.local.serve_tasks"),
     # An agent's first reply would import these.
-    *("actors.features.ai.client", "actors.agent.dispatch.http_handlers"),
+    *("actors.features.ai.client", "httpx2", "httpcore2", "actors.agent.dispatch.http_handlers"),
     "actors.storage.sqlite.database",
     *("genai_prices.data", "anyio._backends._asyncio", "actors.observability.exporter"),
 )
+_CHAT, _MODEL_LOOP = "actors.features.chat.reply", "actors.features.chat.generation.loop"
+"""The loop takes half a second and 30 MB to import, so it is left out for an app with no chat."""
 _STDIN = 0
 _CANNOT_FORK = (
     "A thread or a file was left open by the time {} was imported, so agents cannot be forked. "
@@ -45,6 +47,8 @@ def main() -> None:
         needed = (*ray_private.WORKER_MODULES, *ROOST_MODULES)
         unsafe = next((name for name in needed if not _import_safely(name)), None)
         libraries = sys.stdin.readline().split()
+        if _CHAT in libraries:
+            libraries.append(_MODEL_LOOP)
         if unsafe:
             print(_CANNOT_FORK.format(unsafe), file=sys.stderr, flush=True)
         for name in () if unsafe else libraries:

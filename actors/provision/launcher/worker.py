@@ -54,6 +54,8 @@ def _begin_actor(idle: socket.socket, actor_class: type) -> None:
     # A host gets Ray calls only while it starts. Its agents' messages come over direct sockets.
     if actor_class.__module__ == HOST_MODULE:
         ray_private.poll_slowly_when_idle(after=2, seconds=0.2)
+    else:
+        ray_private.pace_serve_controller(actor_class)
 
 
 def _take_over(pid: int, files: LauncherFiles) -> list[str]:

@@ -1,29 +1,29 @@
 """The process that starts Ray, deploys the app on Serve, and then stays as the job's driver.
 
-It reads two pickles from standard input: the arguments of `_start`, and later those of `_serve`.
-On standard output it reports Ray's address and, if it has to exit, the reason.
+It reads two pickles from standard input: the arguments of `_start`, and later that of
+`serve_tasks.deploy`. On standard output it reports Ray's address and, if it exits, why.
 """
 
 import os
 import pickle
 import threading
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import ray
 
 from actors.errors import SetupError
 from actors.provision.launcher import CAN_FORK, LauncherFiles
 from actors.provision.launcher.pool import WorkerPool
-from actors.provision.local import ray_settings
-from actors.provision.local.ray_node import SETUP_ERROR
+from actors.provision.local import SETUP_ERROR, ray_settings, serve_tasks
 from actors.runtime import ray_private
 from actors.runtime.node_environment import SLOT
-from actors.settings import Settings
 
 
 def _start(temp_dir: Path, files: LauncherFiles, slots: int) -> ray_private.RayProcesses:
     pool = WorkerPool(files)
+    if CAN_FORK:
+        ray_private.start_runtime_env_agent_on_demand(temp_dir / "runtime-env-wanted")
     node = ray_private.RayProcesses(
         temp_dir, files.script, {SLOT: slots}, dict(ray_settings.ONE_MACHINE_CONFIG)
     )
@@ -31,17 +31,6 @@ def _start(temp_dir: Path, files: LauncherFiles, slots: int) -> ray_private.RayP
     if CAN_FORK:
         threading.Thread(target=pool.keep_filled, args=[node.worker_starter()], daemon=True).start()
     return node
-
-
-def _serve(settings: Settings, app_name: str) -> Any:
-    from ray import serve
-
-    import serve_app
-
-    quiet = serve_app.start("CRITICAL")
-    serve_app.deploy_models(settings, fixed_size=True)
-    application = serve_app.build_application(settings, app_name)
-    return serve.run(application, name="roost", route_prefix=None, logging_config=quiet)
 
 
 def _end_when_ray_does(node: ray_private.RayProcesses, reports: TextIO) -> None:
@@ -58,9 +47,9 @@ def main() -> None:
         node = _start(*pickle.load(from_parent))
         print(node.address, file=reports)
         threading.Thread(target=_end_when_ray_does, args=[node, reports], daemon=True).start()
-        ingress = _serve(*pickle.load(from_parent))
+        serve_tasks.run_in_worker(serve_tasks.deploy, *pickle.load(from_parent))
         from_parent.read()  # This returns when the parent is about to end everything.
-        ingress.close_gateway.remote().result()
+        serve_tasks.run_in_worker(serve_tasks.close_gateway)
     except EOFError:
         pass
     except SetupError as error:

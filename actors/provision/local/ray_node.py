@@ -10,12 +10,10 @@ from typing import Self
 from actors.errors import SetupError
 from actors.observability.masking import mask
 from actors.provision.launcher.supervisor import Launcher
-from actors.provision.local import ray_settings
+from actors.provision.local import SETUP_ERROR, ray_settings
 from actors.provision.processes import ProcessGroup, python_command
 from actors.settings import Settings
 
-SETUP_ERROR = "setup: "
-"""The prefix by which `ray_head` reports that the app's settings, and not Ray, made it exit."""
 _CLOSE_SECONDS = 5
 _SAVED_BYTES = 32 * 1024
 
@@ -71,7 +69,7 @@ class RayNode:
 
     def serve(self, settings: Settings, app_name: str) -> None:
         """Start deploying the ingress, without waiting for it."""
-        self._send(settings, app_name)
+        self._send(pickle.dumps((settings, app_name)))
 
     def close_gateway(self) -> None:
         """Give the gateway a moment to record its calls. Nothing else needs an orderly stop."""

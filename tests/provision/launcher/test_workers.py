@@ -56,10 +56,38 @@ def test_a_shared_host_gives_back_the_memory_of_an_agent_that_sleeps(server):
     wait_until(lambda: host.memory_info().rss < full - 50_000_000, seconds=30)
 
 
-@pytest.mark.parametrize("who", ["agent", "ingress"])
+def pids_titled(server, title):
+    return [each.pid for each in server.processes() if " ".join(each.cmdline()).startswith(title)]
+
+
+def test_the_agent_for_runtime_environments_starts_when_one_is_first_used(server):
+    assert pids_titled(server, "ray::RuntimeEnvAgent") == []
+    code = (
+        "import os; task = ray.remote(runtime_env={'env_vars': {'COLOUR': 'teal'}}, max_calls=1);"
+        "print(ray.get(task(lambda: os.environ['COLOUR']).remote()))"
+    )
+
+    assert server.with_ray(code) == "teal"
+    assert len(pids_titled(server, "ray::RuntimeEnvAgent")) == 1
+
+
+def test_an_app_with_no_chat_is_served_without_the_model_loop(server):
+    call(server, "ledger/a", "counts")
+    code = (
+        "import sys; actor = ray.get_actor('ledger/a');"
+        "print(ray.get(actor.__ray_call__.remote(lambda _: 'pydantic_ai' in sys.modules)))"
+    )
+    assert server.with_ray(code) == "False"
+
+
+@pytest.mark.parametrize("who", ["agent", "ingress", "controller"])
 def test_an_idle_actor_dozes(server, who):
     """Without Roost's hook, Ray's main loop wakes 100 times a second."""
-    pid = call(server, "ledger/idle", "process")[0] if who == "agent" else server.ingress_pid()
+    pid = {
+        "agent": lambda: call(server, "ledger/idle", "process")[0],
+        "ingress": server.ingress_pid,
+        "controller": lambda: pids_titled(server, "ray::ServeController")[0],
+    }[who]()
 
     def wakes_in_half_a_second():
         before = psutil.Process(pid).num_ctx_switches().voluntary
