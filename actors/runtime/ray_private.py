@@ -34,6 +34,7 @@ from ray._private.parameter import RayParams
 from ray._private.ray_constants import DEBUG_AUTOSCALING_STATUS
 from ray._private.worker import Worker
 from ray.experimental import internal_kv
+from ray.util import serialization_addons
 from ray.util.annotations import RayDeprecationWarning
 
 LOOPBACK = "127.0.0.1"
@@ -255,6 +256,11 @@ def _adapt_raylet_command(command: list[str], worker_script: Path) -> list[str]:
     return kept + [f"{name}={value}" for name, value in changes.items()]
 
 
+def skip_library_serializers() -> None:
+    """For a process that sends only plain values. Ray would import pydantic and Starlette."""
+    _wrap(serialization_addons, "apply", lambda *_: None)
+
+
 def start_runtime_env_agent_on_demand(pipe: Path) -> None:
     """Have the raylet's agent for runtime environments start only once it is needed. Linux only.
 
@@ -308,10 +314,13 @@ def compile_worker_patterns() -> None:
         re.compile(f"^{name}_group_[0-9A-Za-z]+$")
 
 
-def connect_worker(command: Sequence[str], on_actor: Callable[[type], None]) -> Callable[[], None]:
+def connect_worker(
+    command: Sequence[str], on_actor: Callable[[type], None], on_work: Callable[[], None]
+) -> Callable[[], None]:
     """Make this process the worker that `command` would have started, and return its main loop.
 
     When Ray gives the worker an actor, `on_actor` gets its class before the actor is created.
+    `on_work` is called before its first task or actor runs.
     """
     from ray._private.workers import default_worker
 
@@ -321,7 +330,15 @@ def connect_worker(command: Sequence[str], on_actor: Callable[[type], None]) -> 
         on_actor(actor_class)
         return actor_class
 
+    def look_up(original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
+        FunctionActorManager.get_execution_info = original  # type: ignore[method-assign]
+        on_work()
+        return original(*args, **kw)
+
     _wrap(FunctionActorManager, "load_actor_class", load)
+    _wrap(FunctionActorManager, "get_execution_info", look_up)
+    # Ray disassembles each actor class for this, 50 ms for one of Serve's, and never reads it.
+    _wrap(FunctionActorManager, "compute_collision_identifier", lambda *_: b"")
     # Ray calls its own deprecated functions, and would warn the app's author about it.
     warnings.filterwarnings("ignore", category=RayDeprecationWarning, module=r"ray\.")
     arguments = command[command.index(default_worker.__file__) + 1 :]
@@ -331,30 +348,40 @@ def connect_worker(command: Sequence[str], on_actor: Callable[[type], None]) -> 
     return main_loop
 
 
-def poll_slowly_when_idle(
-    after: float, seconds: float, is_idle: Callable[[], bool] = lambda: True
-) -> None:
-    """After `after` seconds, make this worker look for Ray calls only once every `seconds`.
+def between_polls(pause: Callable[[], object]) -> None:
+    """Make this worker call `pause` between two looks for Ray calls, in place of any earlier one.
 
     Ray's main loop wakes 100 times a second to check for signals. That is most of what an idle
     actor costs, and each check takes the GIL from the actor's own thread. Ray has no setting for
-    the rate, but each check calls `sys.is_finalizing`, so Ray is given a version that sleeps.
+    the rate, but each check calls `sys.is_finalizing`, so Ray is given a version that pauses.
     """
     main_loop = Worker.main_loop.__code__
-    start = time.monotonic() + after
 
     class SlowSys:
         def is_finalizing(self) -> bool:
             # Ray also calls this from `ray.get`, which must not be slowed.
             caller = sys._getframe().f_back
-            if caller and caller.f_code is main_loop and time.monotonic() > start and is_idle():
-                time.sleep(seconds)
+            if caller and caller.f_code is main_loop:
+                pause()
             return sys.is_finalizing()
 
         def __getattr__(self, name: str) -> object:
             return getattr(sys, name)
 
     _raylet.sys = SlowSys()
+
+
+def poll_slowly_when_idle(
+    after: float, seconds: float, is_idle: Callable[[], bool] = lambda: True
+) -> None:
+    """After `after` seconds, make this worker look for Ray calls only once every `seconds`."""
+    start = time.monotonic() + after
+
+    def pause() -> None:
+        if time.monotonic() > start and is_idle():
+            time.sleep(seconds)
+
+    between_polls(pause)
 
 
 def pace_serve_controller(actor_class: type) -> None:

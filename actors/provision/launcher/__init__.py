@@ -31,5 +31,7 @@ class LauncherFiles:
         """A named pipe that nothing writes to. A script waits on it until it is killed."""
         self.output = folder / "output"
         """A named pipe for everything that workers print."""
+        self.alarm = folder / "alarm"
+        """A named pipe that wakes the idle workers, as `doze` describes."""
         self.idle = folder / "idle.sock"
         """A socket to which each forked worker stays connected until it is given an actor."""

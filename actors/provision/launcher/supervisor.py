@@ -69,7 +69,7 @@ class Launcher:
 
     def __enter__(self) -> Self:
         self.files.folder.mkdir(mode=0o700)
-        for pipe in (self.files.requests, self.files.output, self.files.blocker):
+        for pipe in (self.files.requests, self.files.output, self.files.blocker, self.files.alarm):
             os.mkfifo(pipe, 0o600)
         self._requests = os.open(self.files.requests, os.O_RDWR)
         self._output = os.open(self.files.output, os.O_RDWR)

@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NoReturn
 
 from actors.provision.launcher import LauncherFiles
+from actors.provision.launcher.doze import Doze, wake_all
 from actors.runtime import ray_private
+from actors.runtime.placement import spawner
 
 HOST_MODULE = "actors.runtime.host_actor"
 
@@ -31,7 +33,10 @@ def run_worker(script_pid: int, files: LauncherFiles, *, new_interpreter: bool) 
             program = command[command.index(str(files.script)) + 1 :]
             os.execv(program[0], program)
         _reseed()
-        main_loop = ray_private.connect_worker(command, partial(_begin_actor, idle))
+        doze = Doze(files.alarm)
+        ray_private.between_polls(doze.nap)
+        spawner.before_start.append(partial(wake_all, files.alarm))
+        main_loop = ray_private.connect_worker(command, partial(_begin_actor, idle), doze.end)
         # Ray writes each piece as it comes, which would mix the lines of different agents.
         sys.stdout = sys.stderr = open(  # noqa: SIM115
             1, "w", buffering=1, errors="backslashreplace", closefd=False

@@ -27,6 +27,7 @@ def _start(temp_dir: Path, files: LauncherFiles, slots: int) -> ray_private.RayP
     node = ray_private.RayProcesses(
         temp_dir, files.script, {SLOT: slots}, dict(ray_settings.ONE_MACHINE_CONFIG)
     )
+    ray_private.skip_library_serializers()
     ray.init(node.address, log_to_driver=False)
     if CAN_FORK:
         threading.Thread(target=pool.keep_filled, args=[node.worker_starter()], daemon=True).start()

@@ -61,6 +61,13 @@ ONE_MACHINE_CONFIG = SYSTEM_CONFIG | {
     # stop the whole app. The check is not needed, because the driver notices if the raylet dies.
     "health_check_period_ms": 60_000,
     "health_check_failure_threshold": 1_000_000,
+    # These look after Ray's objects and its own timing, up to ten times a second each.
+    "raylet_check_gc_period_milliseconds": 5000,
+    "object_manager_timer_freq_ms": 1000,
+    "kill_idle_workers_interval_ms": 2000,
+    "local_fs_monitor_interval_ms": 5000,
+    "io_context_event_loop_lag_collection_interval_ms": -1,
+    "gcs_pull_resource_loads_period_milliseconds": 10_000,  # Only an autoscaler reads the loads.
 }
 
 

@@ -16,7 +16,6 @@ from actors.provision.local import key_file
 from actors.provision.local.data_folder import DataFolder
 from actors.provision.local.port import reserve_port
 from actors.provision.local.ray_node import RayNode
-from actors.provision.local.redis_server import RedisServer
 from actors.provision.processes import ProcessGroup, allow_many_open_files
 from actors.runtime.builds.snapshot import Build
 from actors.runtime.node_environment import node_memory
@@ -98,6 +97,8 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
         build = make_build(entry, group.start)
         node.launcher.preload(build.libraries)
         if not settings.redis_url:
+            from actors.provision.local.redis_server import RedisServer  # It is slow to import.
+
             redis_group = storage.enter_context(ProcessGroup())
             # Without a limit, the kernel would end some process when memory ran out.
             most = max(node_memory() // 2, 2 * (settings.storage.hot_bytes or 0))

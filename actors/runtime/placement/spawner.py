@@ -26,6 +26,10 @@ HostClass = Callable[[], Any]
 """Gives the Ray actor class of hosts. Unlike the class, a function is cheap to send."""
 
 
+before_start: list[Callable[[], None]] = []
+"""The launcher adds to this, to wake its idle workers."""
+
+
 class HostLost(Exception):
     """The host, or the spawner actor that was starting it, died or had no node."""
 
@@ -108,6 +112,8 @@ async def _start(
         )
         return actor, actor.ready.remote()
 
+    for hook in before_start:
+        hook()
     try:
         actor, ready = await in_thread(get_or_create)
     except ValueError as error:

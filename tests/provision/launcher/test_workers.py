@@ -60,6 +60,11 @@ def pids_titled(server, title):
     return [each.pid for each in server.processes() if " ".join(each.cmdline()).startswith(title)]
 
 
+def unused_worker(server):
+    wait_until(lambda: len(pids_titled(server, "ray::IDLE")) == 2)
+    return pids_titled(server, "ray::IDLE")[0]
+
+
 def test_the_agent_for_runtime_environments_starts_when_one_is_first_used(server):
     assert pids_titled(server, "ray::RuntimeEnvAgent") == []
     code = (
@@ -80,10 +85,11 @@ def test_an_app_with_no_chat_is_served_without_the_model_loop(server):
     assert server.with_ray(code) == "False"
 
 
-@pytest.mark.parametrize("who", ["agent", "ingress", "controller"])
+@pytest.mark.parametrize("who", ["agent", "ingress", "controller", "unused"])
 def test_an_idle_actor_dozes(server, who):
     """Without Roost's hook, Ray's main loop wakes 100 times a second."""
     pid = {
+        "unused": lambda: unused_worker(server),
         "agent": lambda: call(server, "ledger/idle", "process")[0],
         "ingress": server.ingress_pid,
         "controller": lambda: pids_titled(server, "ray::ServeController")[0],
