@@ -11,14 +11,10 @@ import ctypes
 import importlib
 import itertools
 import json
-import os
 import re
 import runpy
-import select
-import socket
 import subprocess
 import sys
-import threading
 import time
 import warnings
 from collections.abc import Callable, Sequence
@@ -261,37 +257,32 @@ def skip_library_serializers() -> None:
     _wrap(serialization_addons, "apply", lambda *_: None)
 
 
-def start_runtime_env_agent_on_demand(pipe: Path) -> None:
-    """Have the raylet's agent for runtime environments start only once it is needed. Linux only.
+def hold_back_runtime_env_agent(pipe: Path, port: int) -> Callable[[], int]:
+    """Have the raylet's agent for runtime environments start only once the named pipe has a line.
 
-    It takes 50 MB, and the raylet waits for it, but most apps never use it. So this process listens
-    on its port, and at the first connection lets it start by writing to the named pipe. The raylet
-    sends its request again until the agent answers.
+    The raylet calls `port` instead. The result waits for the agent's own port, and returns it.
     """
-    reserved = socket.socket()  # It keeps the port from others while nothing listens on it.
-    reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    reserved.bind((LOOPBACK, 0))
-    listener = socket.create_server(reserved.getsockname())
-    port = reserved.getsockname()[1]
-    os.mkfifo(pipe, 0o600)
     wait = subprocess.list2cmdline(["/bin/sh", "-c", 'read line <"$0"; exec "$@"', pipe])
+    flags: dict[str, str] = {}
 
     def start_raylet(original: Callable[..., Any], *args: Any, **kw: Any) -> Any:
         return original(*args, **kw | {"runtime_env_agent_port": port})
 
     def start(original: Callable[..., Any], command: list[str], *args: Any, **kw: Any) -> Any:
-        flag = "--runtime_env_agent_command="
-        return original([word.replace(flag, f"{flag}{wait} ") for word in command], *args, **kw)
-
-    def release_when_wanted() -> None:
-        with listener:
-            select.select([listener], [], [])
-        pipe.write_text("\n")
+        if command[0] == services.RAYLET_EXECUTABLE:
+            flags.update(flag.partition("=")[::2] for flag in command[1:])
+            name, port_flag = "--runtime_env_agent_command=", "--runtime-env-agent-port="
+            command = [
+                flag.replace(name, f"{name}{wait} ").replace(f"{port_flag}{port}", f"{port_flag}0")
+                for flag in command
+            ]
+        return original(command, *args, **kw)
 
     _wrap(services, "start_raylet", start_raylet)
     _wrap(services, "start_ray_process", start)
-    atexit.register(reserved.close)
-    threading.Thread(target=release_when_wanted, daemon=True).start()
+    return lambda: _raylet.wait_for_persisted_port(
+        flags["--session_dir"], flags["--node_id"], _raylet.RUNTIME_ENV_AGENT_PORT_NAME
+    )
 
 
 WORKER_MODULES = (

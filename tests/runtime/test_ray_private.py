@@ -12,6 +12,7 @@ import ray
 from ray._private import services
 from ray._private.function_manager import FunctionActorManager
 from ray._private.node import Node
+from ray._private.serialization import SerializationContext
 from ray._private.worker import Worker
 
 from actors.provision.launcher import warm
@@ -40,6 +41,15 @@ def test_a_worker_loads_its_actor_and_idles_through_the_names_that_are_wrapped()
     assert callable(FunctionActorManager.load_actor_class)
     assert uses(Worker.main_loop, "run_task_loop")
     assert ray._raylet.sys is importlib.import_module("sys")
+
+
+def test_the_work_that_a_start_is_spared_is_done_through_the_names_that_are_wrapped():
+    controller = importlib.import_module("ray.serve._private.controller")
+
+    assert uses(controller.ServeController.run_control_loop, "CONTROL_LOOP_INTERVAL_S")
+    assert uses(controller.ServeController.run_control_loop, "self.run_control_loop_step")
+    assert uses(SerializationContext.__init__, "serialization_addons.apply")
+    assert uses(FunctionActorManager, "self.compute_collision_identifier")
 
 
 def test_the_patterns_that_are_compiled_ahead_are_the_ones_ray_uses():

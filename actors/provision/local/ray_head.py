@@ -15,7 +15,7 @@ import ray
 from actors.errors import SetupError
 from actors.provision.launcher import CAN_FORK, LauncherFiles
 from actors.provision.launcher.pool import WorkerPool
-from actors.provision.local import SETUP_ERROR, ray_settings, serve_tasks
+from actors.provision.local import SETUP_ERROR, ray_settings, runtime_envs, serve_tasks
 from actors.runtime import ray_private
 from actors.runtime.node_environment import SLOT
 
@@ -23,7 +23,7 @@ from actors.runtime.node_environment import SLOT
 def _start(temp_dir: Path, files: LauncherFiles, slots: int) -> ray_private.RayProcesses:
     pool = WorkerPool(files)
     if CAN_FORK:
-        ray_private.start_runtime_env_agent_on_demand(temp_dir / "runtime-env-wanted")
+        runtime_envs.start_agent_on_demand(temp_dir / "runtime-env-wanted")
     node = ray_private.RayProcesses(
         temp_dir, files.script, {SLOT: slots}, dict(ray_settings.ONE_MACHINE_CONFIG)
     )

@@ -65,8 +65,14 @@ def unused_worker(server):
     return pids_titled(server, "ray::IDLE")[0]
 
 
+def ports_of_the_driver(server):
+    [driver] = [each for each in server.processes() if "ray_head" in " ".join(each.cmdline())]
+    return {each.laddr.port for each in driver.net_connections() if each.status == "LISTEN"}
+
+
 def test_the_agent_for_runtime_environments_starts_when_one_is_first_used(server):
     assert pids_titled(server, "ray::RuntimeEnvAgent") == []
+    ports = ports_of_the_driver(server)
     code = (
         "import os; task = ray.remote(runtime_env={'env_vars': {'COLOUR': 'teal'}}, max_calls=1);"
         "print(ray.get(task(lambda: os.environ['COLOUR']).remote()))"
@@ -74,6 +80,8 @@ def test_the_agent_for_runtime_environments_starts_when_one_is_first_used(server
 
     assert server.with_ray(code) == "teal"
     assert len(pids_titled(server, "ray::RuntimeEnvAgent")) == 1
+    # The port to which the raylet sends Ray's token was never free for another user to take.
+    assert ports_of_the_driver(server) == ports
 
 
 def test_an_app_with_no_chat_is_served_without_the_model_loop(server):
