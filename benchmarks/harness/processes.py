@@ -1,5 +1,6 @@
 """Starts the servers that benchmarks use, and makes sure that they end."""
 
+import compileall
 import contextlib
 import socket
 import subprocess
@@ -53,3 +54,9 @@ def running(
 def listens(port: int) -> bool:
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def compile_roost() -> None:
+    """As installing it does. Under PYTHONDONTWRITEBYTECODE each process would compile it anew."""
+    for package in ("actors", "inference"):
+        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)

@@ -1,10 +1,8 @@
 """`python -m benchmarks.peers`: Roost beside Cloudflare's runtime, Restate and Rivet."""
 
-import compileall
 import functools
 import sys
 from collections import defaultdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +11,7 @@ import uvloop
 from actors.provision.processes import allow_many_open_files
 from benchmarks.harness.benchmark import AUTO, OWN, ROOST, SHARED, Figures
 from benchmarks.harness.contender import Contender
-from benchmarks.harness.processes import scratch_folder
+from benchmarks.harness.processes import compile_roost, scratch_folder
 from benchmarks.harness.report import number, one_line, table
 from benchmarks.harness.results import median_figures
 from benchmarks.harness.runner import failure_report
@@ -46,7 +44,7 @@ def main(
     if not set(names) <= set(SYSTEMS):
         raise typer.BadParameter(f"--on takes some of {','.join(SYSTEMS)}.")
     allow_many_open_files()
-    _compile_roost()
+    compile_roost()
     peers = {name: install(name) for name in names if name not in ROOST}
     measure = functools.partial(work.measure, agents=agents, runs=runs, steps=steps)
     samples: dict[str, list[Figures]] = defaultdict(list)
@@ -68,12 +66,6 @@ def main(
     print(markdown({name: samples[name] for name in names if name not in failed}))
     if failed:
         raise SystemExit(f"\nThese failed, and are left out: {', '.join(sorted(failed))}.")
-
-
-def _compile_roost() -> None:
-    """As installing it does. Under PYTHONDONTWRITEBYTECODE each process would compile it anew."""
-    for package in ("actors", "inference"):
-        compileall.compile_dir(Path(__file__).parents[2] / package, quiet=1)
 
 
 def markdown(samples: dict[str, list[Figures]]) -> str:

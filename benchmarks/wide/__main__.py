@@ -12,17 +12,19 @@ import uvloop
 from benchmarks.harness.benchmark import SHARED
 from benchmarks.harness.contender import Contender
 from benchmarks.harness.load import timed
-from benchmarks.harness.processes import scratch_folder
+from benchmarks.harness.processes import compile_roost, scratch_folder
 from benchmarks.harness.report import table
 from benchmarks.harness.server import Server
 from benchmarks.wide.cases import APP, CASES, Case, items_of
 from benchmarks.wide.conversations import script
+from benchmarks.wide.deliveries import EMAIL_SETTINGS, VARIABLES
 from benchmarks.wide.interfaces import INTERFACES
 from tests.support.served_model import served_model
 from tests.support.server import free_port
 
 LARGE = 13
 _WARM_UP_ITEMS = 2
+_COLUMNS = (*INTERFACES, "SMTP")
 
 Milliseconds = dict[tuple[str, str], list[float]]
 """For each feature and interface, the times at the usual size and at the large size."""
@@ -45,17 +47,19 @@ def main(
     began, port = time.monotonic(), free_port()
     model = {"engine": "openai", "model": "scripted", "base_url": f"http://127.0.0.1:{port}/v1"}
     models = {"default": model, "embed": model | {"task": "embed"}}
+    os.environ.update(VARIABLES)
+    compile_roost()
     with (
         scratch_folder() as folder,
-        Contender(placement, folder).serve(APP, models=models) as server,
+        Contender(placement, folder).serve(APP, models=models, email=EMAIL_SETTINGS) as server,
     ):
         figures = uvloop.run(_run(server, port, cases, cpu))
     rows = []
     for case in cases:
-        pairs = (figures.get((case.feature, interface), ()) for interface in INTERFACES)
+        pairs = (figures.get((case.feature, interface), ()) for interface in _COLUMNS)
         cells = (" → ".join(f"{ms:,.0f}" for ms in pair) for pair in pairs)
         rows.append([case.feature, str(case.size), *cells])
-    print(table(["CPU ms" if cpu else "ms", "Size", *INTERFACES], rows))
+    print(table(["CPU ms" if cpu else "ms", "Size", *_COLUMNS], rows))
     for (feature, interface), (small, large) in figures.items():
         if large > 2 * LARGE * small > 0:
             print(f"{feature}, by {interface}, took {large / small:.0f} times as long.")

@@ -22,7 +22,7 @@ from actors import (
     tool,
 )
 from benchmarks.wide.chats import CHATS
-from benchmarks.wide.owners import Drive, Home, Items, Library, Talker, until
+from benchmarks.wide.owners import Drive, Home, Items, Library, Mailroom, Talker, until
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -228,7 +228,7 @@ class Workbench(McpAgent[Notes]):
 
 
 app = App(
-    [Workbench, Neighbour, Drive, Library, Home, Talker, *CHATS],
+    [Workbench, Neighbour, Drive, Library, Home, Talker, Mailroom, *CHATS],
     workflows=[Steps, Listening, Asking, Parent],
     mcp={"/mcp": Workbench},
 )

@@ -16,6 +16,7 @@ from benchmarks.harness.clients import http_session
 from benchmarks.harness.load import Step
 from benchmarks.harness.server import Server
 from benchmarks.wide.conversations import OTHER_PROTOCOLS, WAYS
+from benchmarks.wide.deliveries import emails, webhooks
 from benchmarks.wide.interfaces import INTERFACES, Items, new_agent, roost
 from tests.support.waiting import eventually
 
@@ -267,6 +268,8 @@ CASES = [
         )
     ),
     Case("Uploads and downloads", 7, ("Python",), uploads),
+    Case("Webhook events", 29, ("HTTP",), webhooks),
+    Case("Emails, received and answered", 7, ("HTTP", "SMTP"), emails),
     Case("Chat history, all pages", 370, ("HTTP",), history),
     Case("A reply after that history", 370, CHAT, reply),
     Case("Replies in one chat", 4, CHAT[:-1], partial(conversation, "tool-user", each=True)),

@@ -1,11 +1,23 @@
-"""Agents with files, documents, memories and threads. The `Workbench` passes items to them."""
+"""Agents with files, documents, memories, threads and mail. Most get items from the `Workbench`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 
 from starlette.requests import Request
 
-from actors import Agent, ChatAgent, ClientFiles, Knowledge, Memory, Owner, Threads
+from actors import (
+    Agent,
+    ChatAgent,
+    ClientFiles,
+    Email,
+    Knowledge,
+    Memory,
+    Owner,
+    Secret,
+    Threads,
+    webhook,
+)
+from actors.webhooks import Delivery, StandardWebhooks
 
 Items = list[str]
 
@@ -56,6 +68,24 @@ class Library(Agent):
                 [best] = await knowledge.search(f"Where was the {item} of it?", limit=1)
                 assert item in best.text
         return items
+
+
+class Mailroom(Agent):
+    def on_start(self) -> None:
+        self.events: asyncio.Queue[str] = asyncio.Queue()
+
+    def on_email(self, email: Email) -> None:
+        self.email.reply(email, email.text)
+
+    @webhook(StandardWebhooks(Secret("EMAIL_WEBHOOK_SECRET")))
+    def event(self, delivery: Delivery) -> None:
+        self.events.put_nowait(delivery.data["item"])
+
+    async def on_request(self, request: Request) -> Items:
+        """Give that many events, once they have run."""
+        count = await request.json()
+        async with self.released():
+            return [await self.events.get() for _ in range(count)]
 
 
 class Talker(ChatAgent):
