@@ -23,6 +23,7 @@ from benchmarks.suite import (
     starting,
     stress,
     tiers,
+    voice,
 )
 
 BENCHMARKS = [
@@ -39,6 +40,7 @@ BENCHMARKS = [
         readers,
         tiers,
         files,
+        voice,
     )
     for item in vars(module).values()
     if isinstance(item, Benchmark)

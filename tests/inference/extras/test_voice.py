@@ -1,8 +1,7 @@
-"""The assistant's microphone in Chromium, with the real models that hear and speak."""
+"""The assistant's microphone and dictation in Chromium, with real speech models."""
 
 import base64
 import re
-import shutil
 
 import httpx2
 
@@ -13,7 +12,7 @@ from tests.support.server import DevServer, free_port
 from tests.support.voice import NOTE_SOUNDS, QUESTION, QUESTION_TEXT, listening_browser, silence
 from tests.support.waiting import eventually
 
-MODELS = """placement = "shared"
+MODELS = """
 [models.ears]
 engine = "local"
 task = "transcribe"
@@ -21,6 +20,13 @@ model = "openai/whisper-tiny"
 [models.voice]
 engine = "local"
 task = "speak"
+"""
+PAD = """
+from actors import Agent
+
+class Pad(Agent):
+    features = [Voice(dictation=True)]
+
 """
 ANSWER = "The capital of France is Paris."
 PRESS = "(label) => document.querySelector(`button[aria-label='${label}']`).click()"
@@ -33,9 +39,14 @@ def words(text):
     return re.findall(r"[a-z]+", text.lower())
 
 
-async def test_a_spoken_question_gets_a_spoken_answer(web_modules, tmp_path, exits):
-    shutil.copy(REPO / "examples/assistant/app.py", tmp_path)
-    (tmp_path / "roost.toml").write_text(MODELS)
+async def test_a_spoken_question_gets_a_spoken_answer_and_dictation_is_written(
+    web_modules, hooks_page, tmp_path, exits
+):
+    assistant = (REPO / "examples/assistant/app.py").read_text()
+    assistant = assistant.replace("app = App(", PAD + "app = App(")
+    (tmp_path / "app.py").write_text(assistant.replace("agents=[", "agents=[Pad, "))
+    settings = f'placement = "shared"\nallowed_origins = ["{hooks_page.rstrip("/")}"]'
+    (tmp_path / "roost.toml").write_text(settings + MODELS)
     port = free_port()
     server = exits.enter_context(DevServer(tmp_path, tmp_path / ".roost", environment_for(port)))
     model = await exits.enter_async_context(served_model(port))
@@ -59,3 +70,10 @@ async def test_a_spoken_question_gets_a_spoken_answer(web_modules, tmp_path, exi
     await window.shows("Listening…")
     await window.run(PRESS, "End the call")
     await window.shows('aria-label="Talk"')
+
+    host = server.url.removeprefix("http://")
+    await window.go(f"{hooks_page}voice.html?host={host}&agent=Pad&name=a&dictation=1")
+    await eventually(lambda: window.run("() => Boolean(window.voice)"))
+    await eventually(lambda: window.run("() => voice.isListening || void voice.start()"))
+    written = await eventually(lambda: window.run("() => voice.transcript"), seconds=120)
+    assert words(written) == words(QUESTION_TEXT)

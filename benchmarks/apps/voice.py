@@ -1,0 +1,8 @@
+from actors import App, ChatAgent, Voice
+
+
+class Guide(ChatAgent):
+    features = (Voice(),)
+
+
+app = App([Guide])
