@@ -98,6 +98,10 @@ class AnswerReader:
         return bool(self._texts or self._reasoning)
 
     @property
+    def has_text(self) -> bool:
+        return bool(self._texts)
+
+    @property
     def text(self) -> str:
         return "".join(self._texts)
 
@@ -124,7 +128,7 @@ class AnswerReader:
         if counted and all(answer.ending for answer in self._answers.values()):
             return counted
         # In a broken stream, the provider's last counts miss the tokens that came after them.
-        guess = estimate(self._request, len(self.text) + self._reasoning, unseen_seconds)
+        guess = estimate(self._request, len(self.text), self._reasoning, unseen_seconds)
         if counted is None:
             return guess
         output = max(guess.output_tokens, counted.output_tokens)

@@ -31,7 +31,7 @@ from inference.gateway.provider_state import KeptStates, with_own_states
 from inference.gateway.records import ApiCaller, CallOutcome, CallRecord, ModelAttempt, Usage
 from inference.gateway.slots import holder_of
 from inference.protocol import CHAT, EngineAnswer, EngineRequest
-from inference.settings import GatewaySettings
+from inference.settings import GatewaySettings, HostedModel
 from inference.sse import DONE, EVENT_STREAM, encode_events
 
 FIRST_BACKOFF = 0.5
@@ -68,6 +68,7 @@ class ModelCall:
         self._began = time.monotonic()
         self._admitted = False
         self._reader: AnswerReader | None = None
+        self._text_began: float | None = None
         self._sent: list[bytes] | None = None
         self._record = CallRecord(
             id=f"call_{secrets.token_hex(12)}",
@@ -181,6 +182,7 @@ class ModelCall:
         self._reader = reader = AnswerReader(
             request, translated=engine.translates, new_ids=self._keeps_state(backend)
         )
+        self._text_began = None
         usage, asked, holder = Usage(), None, holder_of(self._caller)
         try:
             if engine.loads:
@@ -195,7 +197,7 @@ class ModelCall:
         except (ModelError, asyncio.CancelledError) as error:
             billed = not isinstance(error, ModelError) or error.code in BILLED_FAILURES
             if asked is not None and (billed or reader.has_output):
-                usage = reader.usage(0 if request.streams else time.monotonic() - asked)
+                usage = reader.usage(self._unseen_seconds(backend, asked))
             raise
         finally:
             dollars = dollars_for(usage, backend.settings, backend.pricing) if usage.requests else 0
@@ -204,6 +206,12 @@ class ModelCall:
         if state := reader.state():
             return await self._with_state(answer, backend.origin + state, reader)
         return answer
+
+    def _unseen_seconds(self, backend: Backend, asked: float) -> float:
+        """Providers charge for thinking that they do not stream. The app's own models show it."""
+        if self._request.streams and not isinstance(backend.settings, HostedModel):
+            return 0
+        return (self._text_began or time.monotonic()) - asked
 
     async def _with_state(
         self, answer: EngineAnswer, state: str, reader: AnswerReader
@@ -250,6 +258,8 @@ class ModelCall:
         async with aclosing(backend.engine.stream(request)) as batches:
             async for batch in batches:
                 held += reader.read_events(batch)
+                if self._text_began is None and reader.has_text:
+                    self._text_began = time.monotonic()
                 # Until there is a token to show, another model can still take over.
                 if not (held and reader.has_output):
                     continue

@@ -10,7 +10,7 @@ from inference.protocol import CHAT, EngineRequest, Json
 
 BYTES_PER_TOKEN = 4
 TOKENS_PER_SECOND = 100
-"""The assumed speed of a model whose answer is not streamed, and was abandoned."""
+"""The assumed speed of a model while it shows nothing, or only a summary of its thinking."""
 ATTACHMENT_TYPES = ("image_url", "input_audio", "file", "audio_url", "video_url")
 ATTACHMENT_TOKENS = 1500
 MOST_IMAGE_TOKENS = 6000
@@ -67,11 +67,13 @@ def with_longest_answer(prompt: Usage, request: EngineRequest) -> list[Usage]:
     return [plain, cached]
 
 
-def estimate(request: EngineRequest, characters: int, unseen_seconds: float = 0) -> Usage:
+def estimate(
+    request: EngineRequest, text: int, thinking: int = 0, unseen_seconds: float = 0
+) -> Usage:
+    """`text` and `thinking` are the characters that arrived."""
     size, parts = _prompt_size(request)
-    output = -(-characters // BYTES_PER_TOKEN)
-    if request.task == "chat":
-        output += round(unseen_seconds * TOKENS_PER_SECOND)
+    unseen = round(unseen_seconds * TOKENS_PER_SECOND) if request.task == "chat" else 0
+    output = -(-(text + max(thinking, unseen * BYTES_PER_TOKEN)) // BYTES_PER_TOKEN)
     if longest := request.max_tokens:
         output = min(output, longest * _answers(request))
     return Usage(

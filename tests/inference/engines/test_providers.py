@@ -387,6 +387,23 @@ async def test_the_usual_key_is_not_sent_to_another_server(
     assert KEY not in str(provider.seen[0].headers)
 
 
+@pytest.mark.parametrize("engine", ["openai", "ollama", "replicate"])
+@pytest.mark.parametrize("value", [None, " "])
+async def test_no_request_goes_out_while_the_named_key_is_unset(
+    serve_gateway, provider, monkeypatch, engine, value
+):
+    monkeypatch.setenv(f"{engine.upper()}_API_KEY", KEY)
+    if value is not None:
+        monkeypatch.setenv("UNSET_KEY", value)
+    model = provider.model() | {"engine": engine, "model": "a/b", "api_key_env": "UNSET_KEY"}
+    running = await serve_gateway({"default": model})
+
+    with pytest.raises(openai.APIStatusError, match="Set UNSET_KEY to"):
+        await running.chat()
+
+    assert provider.seen == []
+
+
 async def test_a_new_key_is_used_without_a_restart(serve_gateway, provider, monkeypatch):
     provider.script(Claude.says(Claude.text("Hi")))
     running = await serve_gateway({"default": Claude.settings(provider, api_key_env="LATER_KEY")})

@@ -138,7 +138,10 @@ async def test_a_budget_bounds_an_answer_that_has_no_bound(serve_gateway, provid
 
 
 @pytest.mark.parametrize("streams", [False, True])
-async def test_s31_an_abandoned_call_is_recorded_and_charged(serve_gateway, provider, streams):
+async def test_s31_an_abandoned_call_is_recorded_and_charged(
+    serve_gateway, provider, streams, monkeypatch
+):
+    monkeypatch.setattr("inference.gateway.estimates.TOKENS_PER_SECOND", 0)
     provider.script(stream(chunk({"content": "x" * 40}), HANG) if streams else hang)
     price = {"input": 1e6, "output": 1e6}
     rule = {"per": "user", "dollars": 10_000}
@@ -159,6 +162,24 @@ async def test_s31_an_abandoned_call_is_recorded_and_charged(serve_gateway, prov
     assert record["dollars"] == record["input_tokens"] + record["output_tokens"] > 0
     assert record["output_tokens"] == 10 or not streams
     assert await left(running, user="ada") == 10_000 - record["dollars"]
+
+
+@pytest.mark.parametrize("shown", [{"reasoning_content": "A summary"}, {"content": "Yes"}])
+async def test_a_stream_that_is_abandoned_pays_for_hidden_thinking(
+    serve_gateway, provider, shown, monkeypatch
+):
+    # At this speed, any wait at all fills max_tokens.
+    monkeypatch.setattr("inference.gateway.estimates.TOKENS_PER_SECOND", 10**12)
+    provider.script(stream(chunk(shown), HANG))
+    models = {"default": provider.model(price={"output": 1e6})}
+    running = await serve_gateway(models, limits=[{"per": "user", "dollars": 10_000}])
+    create = running.client(user="ada").chat.completions.create
+
+    async with await create(model="default", messages=HELLO, stream=True, max_tokens=700) as answer:
+        await anext(answer)
+
+    [record] = await running.log(1)
+    assert (record["output_tokens"], record["dollars"], record["estimated"]) == (700, 700, True)
 
 
 async def test_a_call_that_the_provider_refuses_costs_nothing(serve_gateway, provider):
