@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections import deque
 from collections.abc import Callable, MutableMapping, Sequence
 from contextvars import Context
 from functools import cached_property
@@ -21,8 +22,8 @@ A = TypeVar("A", default=Any)
 class Feature(Generic[A]):
     """An object in a class's `features` list, which carries its own options.
 
-    Each agent that uses it gets a shallow copy, on which its methods run. They are reached as an
-    agent's own are: by `@rpc`, `@tool`, `@on_event`, `@on_frame` and `@on_route`, or as jobs.
+    Each agent that uses it gets a copy, on which its methods run. They are reached as an agent's
+    own are: by `@rpc`, `@tool`, `@on_event`, `@on_frame` and `@on_route`, or as jobs.
     """
 
     kind: ClassVar[str | None] = None
@@ -44,7 +45,8 @@ class Feature(Generic[A]):
         if type(listed) is not cls:
             return type(listed).of(agent)
         attached = instance.components[cls] = copy.copy(listed)
-        vars(attached)["agent"] = agent  # The feature may be a frozen dataclass.
+        # The feature may be a frozen dataclass.
+        vars(attached).update(_with_own_containers(vars(listed)), agent=agent)
         turn = instance.turns.held()
         before = turn and (turn.changes.size, len(turn.touched))
         try:
@@ -99,6 +101,19 @@ class Feature(Generic[A]):
     def child_classes(self, cls: type[A]) -> Sequence[type]:
         """The classes of the children that it creates, which the app then need not list."""
         return ()
+
+
+def _with_own_containers(value: Any) -> Any:
+    """One agent must not see what another puts in a list. Other objects are shared."""
+    if not isinstance(value, dict | list | set | deque):
+        return value
+    own = copy.copy(value)
+    if isinstance(own, dict):
+        for key in value:
+            own[key] = _with_own_containers(own[key])
+    elif isinstance(own, list):
+        own[:] = map(_with_own_containers, own)
+    return own
 
 
 def _forget(instance: Instance, cls: type) -> None:

@@ -399,3 +399,25 @@ async def test_a_write_after_the_commit_is_an_error_even_if_the_turn_wrote_nothi
         await client.call("write_afterwards")
 
     assert "outside a turn" in caplog.text
+
+
+async def test_containers_from_init_belong_to_one_agent():
+    client = object()
+
+    class Notes(Feature):
+        def __init__(self):
+            self.seen, self.by_topic, self.client = set(), {"all": ["start"]}, client
+
+        @rpc
+        def note(self, text: str) -> list:
+            self.seen.add(text)
+            self.by_topic["all"].append(text)
+            return [sorted(self.seen), self.by_topic["all"], self.client is client]
+
+    class Diary(Agent):
+        features = (Notes(),)
+
+    async with Sandbox(App([Diary])):
+        await Diary.named("ada").note("secret")
+        assert await Diary.named("bob").note("hi") == [["hi"], ["start", "hi"], True]
+        assert await Diary.named("bob").note("hi") == [["hi"], ["start", "hi", "hi"], True]
