@@ -20,6 +20,7 @@ from agents import (
     OpenAIChatCompletionsModel,
     OutputGuardrailTripwireTriggered,
     RunConfig,
+    RunHooks,
     Runner,
     RunResult,
     ToolApprovalItem,
@@ -47,10 +48,12 @@ from actors.features.chat.store.pending_calls import decision_of, open_calls
 from actors.features.chat.suspended_calls import inner_call
 from actors.features.tools import Approval, Json
 from actors.protocol.ui_messages import Chunk
+from inference.chat_format import reasoning_in, text_in
 
 _current: ContextVar["_AgentRun | None"] = ContextVar("agents_run", default=None)
 _within: ContextVar[tuple[str, ...]] = ContextVar("within_calls", default=())
 """The ids of the calls that the running code is inside, outermost first."""
+_WORDS = ("content", "refusal", "audio", "reasoning", "reasoning_content", "reasoning_details")
 
 
 class _InputRefused(InputGuardrailTripwireTriggered, RoostError):
@@ -95,6 +98,15 @@ def _checking_first(agent: Agent[Any]) -> Agent[Any]:
     return agent.clone(input_guardrails=waited_for)
 
 
+class _Speaker(RunHooks[Any]):
+    """Notes whether a guardrail will judge the answer of the agent that is about to speak."""
+
+    is_guarded = False
+
+    async def on_llm_start(self, context: Any, agent: Agent[Any], *_: Any, **__: Any) -> None:
+        self.is_guarded = bool(agent.output_guardrails)
+
+
 class _AgentRun:
     def __init__(self, run: Run) -> None:
         self._run = run
@@ -103,6 +115,9 @@ class _AgentRun:
         """For each call of an agent that is itself a tool, the outermost call around it."""
         self._unanswered: dict[str, set[str]] = {}
         """For each call to such an agent, the calls of its last answer that have no result."""
+        self._speaker = _Speaker()
+        self._held: dict[str, str] = {}
+        """The reasoning and text of the last answer, while they wait for its guardrails."""
 
     async def to_end(self, agent: Agent[Any], context: Any) -> RunResult | None:
         run = self._run
@@ -110,7 +125,7 @@ class _AgentRun:
         config = RunConfig(
             model=model, tracing_disabled=True, tool_not_found_behavior="return_error_to_model"
         )
-        options: Json = {"run_config": config, "max_turns": None}
+        options: Json = {"run_config": config, "max_turns": None, "hooks": self._speaker}
         items: Any = [item for message in await run.history() for item in _items(message)]
         result = await Runner.run(agent, items, context=context, **options)
         while result.interruptions:
@@ -131,9 +146,24 @@ class _AgentRun:
                 return None
             result = await Runner.run(agent, state, **options)
         await self._close({})
+        await self._show_held()
         if not isinstance(output := result.final_output, str | None):
             self._recorder.add({"type": "data-output", "id": run.name, "data": as_json(output)})
         return result
+
+    async def _show_held(self) -> None:
+        if not self._held:
+            return
+        journal, recorder, name = self._run.journal, self._recorder, f"{self._run.name}:shown"
+        async with recorder.turn():
+            if journal.get(name) is not None:
+                return
+        for kind, words in self._held.items():
+            recorder.write(kind, words)
+        recorder.end_text()
+        async with recorder.turn():
+            journal.put(name, b"true")
+            recorder.record()
 
     async def call(self, tool: FunctionTool, invoke: Any, context: Any, arguments: str) -> Any:
         id, within, result = context.tool_call_id, _within.get(), None
@@ -208,6 +238,8 @@ class _AgentRun:
         if within:
             ids = self._unanswered[within[-1]] = {call["id"] for call in _calls_in(answer)}
             self._outer |= dict.fromkeys(ids, within[0])
+        else:
+            self._held = answer.pop("held", {})
         return httpx2.Response(200, json=answer)
 
     async def _ask_model(self, body: Json) -> Json:
@@ -221,13 +253,17 @@ class _AgentRun:
         defaults = {} if agent.temperature is None else {"temperature": agent.temperature}
         body = {**defaults, **agent.model_settings, **body}
         body["stream_options"] = {"include_usage": True}
+        held: dict[str, str] = {}
         async with aclosing(agent.ai.chunks(body)) as batches:
+            if self._speaker.is_guarded:
+                held = _take_final_words(whole := [x async for batch in batches for x in batch])
+                step.read(whole)
             async for batch in batches:
                 step.read(batch)
         response = step.end()
         if step.has_cut_calls:
             raise ModelFailed(CUT_OFF)
-        message: Json = {"role": "assistant", "content": response.text or ""}
+        message: Json = {"role": "assistant", "content": held.get("text", response.text or "")}
         for call in response.tool_calls:
             function = {"name": call.tool_name, "arguments": call.args_as_json_str()}
             written = {"id": call.tool_call_id, "type": "function", "function": function}
@@ -235,7 +271,13 @@ class _AgentRun:
         read, wrote = response.usage.input_tokens, response.usage.output_tokens
         usage = {"prompt_tokens": read, "completion_tokens": wrote, "total_tokens": read + wrote}
         choice = {"index": 0, "message": message, "finish_reason": "stop"}
-        return {"id": "roost", "model": run.model, "choices": [choice], "usage": usage}
+        return {
+            "id": "roost",
+            "model": run.model,
+            "choices": [choice],
+            "usage": usage,
+            "held": held,
+        }
 
     async def _ask_unseen(self, name: str, body: Json) -> Json:
         """The words of an agent that is a tool are for its caller, and not for the user."""
@@ -277,6 +319,18 @@ def _guard(tool: FunctionTool) -> None:
 
     guarded.is_guarded = True  # type: ignore[attr-defined]
     tool.on_invoke_tool = guarded
+
+
+def _take_final_words(chunks: list[Json]) -> dict[str, str]:
+    """Take the reasoning and text out of an answer that calls no tool, and so ends the run."""
+    deltas = [each.get("delta") or {} for chunk in chunks for each in chunk.get("choices") or ()]
+    if any(delta.get("tool_calls") for delta in deltas):
+        return {}
+    words = {"reasoning": "".join(map(reasoning_in, deltas)), "text": "".join(map(text_in, deltas))}
+    for delta in deltas:
+        for name in _WORDS:
+            delta.pop(name, None)
+    return {kind: text for kind, text in words.items() if text}
 
 
 def _calls_in(answer: Json) -> list[Json]:

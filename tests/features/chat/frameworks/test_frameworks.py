@@ -14,7 +14,7 @@ from actors.client import Chat
 from actors.errors import CallFailed
 from actors.features.chat.conversation import INTERRUPTED
 from actors.protocol.ui_messages import text_of
-from actors.testing import Call, Failure, Pause, Sandbox
+from actors.testing import Call, Failure, Pause, Sandbox, Thought
 from tests.features.chat.frameworks import shops
 from tests.features.chat.frameworks.shops import EFFECTS, RESULTS, ByHand, Prebuilt, Sdk
 from tests.features.chat.looking import calls_in, status_of
@@ -362,3 +362,40 @@ async def test_a_tripwire_is_still_the_sdks_error(roost, open_chat, monkeypatch)
     with pytest.raises(CallFailed, match="A guardrail refused this answer"):
         await (await open_chat(Sdk)).send("Hi.")
     assert [("Your homework.", tutor)] == RESULTS
+
+
+async def test_nothing_is_shown_of_a_refused_answer(roost, open_chat, monkeypatch):
+    tutor = agents.Agent("Tutor", output_guardrails=[agents.OutputGuardrail(refuse_homework)])
+    chat = await open_chat(running(agents.Agent("Desk", handoffs=[tutor]), monkeypatch))
+    for answer in ("Your homework.", "A hint."):
+        roost.model.will(Call("transfer_to_tutor")).will(Thought(f"I say: {answer}"), answer)
+
+    chunks = []
+    with pytest.raises(CallFailed, match="A guardrail refused this answer"):
+        async for chunk in chat.send("Solve it."):
+            chunks.append(chunk)
+    assert chunks and "homework" not in str([chunks, await chat.agent.fetch("get-messages")])
+
+    passed = await chat.send("Help me, then.")
+    assert [part["text"] for part in passed["parts"] if "text" in part] == [
+        "I say: A hint.",
+        "A hint.",
+    ]
+
+
+async def test_an_answer_that_was_held_is_shown_once_after_any_crash(monkeypatch):
+    def passes(context, agent, said):
+        return agents.GuardrailFunctionOutput(None, False)
+
+    tutor = agents.Agent("Tutor", output_guardrails=[agents.OutputGuardrail(passes)])
+
+    async def on_chat(self, reply):
+        await reply.generate(tutor)
+        for name in "abcde":
+            await reply.step(name, str, idempotent=True)
+
+    def check(reply):
+        assert text_of(reply) == "A hint."
+
+    monkeypatch.setattr(Sdk, "on_chat", on_chat)
+    await kill_at_every_commit(Sdk, lambda request: "A hint.", approve, check)
