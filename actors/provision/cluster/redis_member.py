@@ -21,8 +21,9 @@ from actors.provision.cluster.redis_access import ANSWER_SECONDS, REDIS_PORT, Re
 from actors.provision.cluster.roster import Roster
 from actors.provision.cluster.sentinel import Opinion
 from actors.provision.files import write_private
-from actors.provision.local.redis_server import RedisServer
+from actors.provision.local.redis_server import RedisServer, memory_for
 from actors.provision.processes import ProcessGroup
+from actors.settings.loader import load_settings
 from actors.storage.redis import succession
 from actors.storage.redis.address import Node
 
@@ -63,9 +64,12 @@ class RedisMember:
         settings = access.server_settings(address) + _SETTINGS.format(
             name=name, password=access.password, address=address, port=REDIS_PORT
         )
+        most = memory_for(load_settings(folder).storage)  # A node has only its variables.
         with ExitStack() as parts:
             group = parts.enter_context(ProcessGroup())
-            server = parts.enter_context(RedisServer(folder, group, access.password, settings))
+            server = parts.enter_context(
+                RedisServer(folder, group, access.password, settings, most)
+            )
             self._parts = parts.pop_all()
         self._url = server.url
 

@@ -67,7 +67,9 @@ class ReleaseStore:
 
     async def save_bundle(self, release: Release, bundle: bytes) -> None:
         with self._store_of(release) as store:
-            await store.connection.call("SET", bundles.key_of(store, release.build.bundle), bundle)
+            # The new code may be what makes room.
+            key = bundles.key_of(store, release.build.bundle)
+            await store.connection.run(SET_EVEN_IF_FULL, [key], [bundle])
 
     async def delete_unused_bundle(self, release: Release, kept: list[Release]) -> None:
         if all(each.build.bundle != release.build.bundle for each in kept):

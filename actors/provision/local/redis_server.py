@@ -25,6 +25,8 @@ from actors.provision.local import redis_files
 from actors.provision.local.redis_compaction import Compactor
 from actors.provision.local.redis_program import find_redis
 from actors.provision.processes import ProcessGroup
+from actors.runtime.node_environment import node_memory
+from actors.settings import StorageSettings
 
 logger = logging.getLogger(__name__)
 
@@ -50,6 +52,11 @@ _STEADY_SECONDS = 3
 """A server that ends sooner than this after its start is started again only after a pause."""
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS = 0.25, 8
 _FULL_DISK_BYTES = 1024 * 1024
+
+
+def memory_for(storage: StorageSettings) -> int:
+    """Without a limit on Redis, the kernel would end some process when memory ran out."""
+    return max(node_memory() // 2, 2 * (storage.hot_bytes or 0))
 
 
 class RedisServer:

@@ -18,7 +18,6 @@ from actors.provision.local.port import reserve_port
 from actors.provision.local.ray_node import RayNode
 from actors.provision.processes import ProcessGroup, allow_many_open_files
 from actors.runtime.builds.snapshot import Build
-from actors.runtime.node_environment import node_memory
 from actors.settings import DevSettings, Settings, url_of
 
 _START_SECONDS = 300
@@ -97,11 +96,13 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
         build = make_build(entry, group.start)
         node.launcher.preload(build.libraries)
         if not settings.redis_url:
-            from actors.provision.local.redis_server import RedisServer  # It is slow to import.
+            from actors.provision.local.redis_server import (
+                RedisServer,
+                memory_for,
+            )  # It is slow to import.
 
             redis_group = storage.enter_context(ProcessGroup())
-            # Without a limit, the kernel would end some process when memory ran out.
-            most = max(node_memory() // 2, 2 * (settings.storage.hot_bytes or 0))
+            most = memory_for(settings.storage)
             redis = storage.enter_context(RedisServer(folder.redis, redis_group, max_memory=most))
             settings = settings.model_copy(update={"redis_url": redis.url})
             settings = settings.with_storage_url(settings.storage.url or folder.objects)
