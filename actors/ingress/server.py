@@ -114,6 +114,8 @@ class Ingress:
         ):
             raise SetupError(f"This node lacks {objects.location}. storage.url {SHARED_STORE}.")
         await peer.join(None, None, [])
+        if peer.store.connection.address.layout != "cluster":  # There, no script takes a batch.
+            peer.router.commit_for_hosts(peer.store)
         CallChannel.current = CallChannel(peer.router.ask, settings.limits.call_seconds)
         ingress = cls(peer)
         await peer.vault.open()

@@ -244,6 +244,10 @@ class Request(_Message, tag=11):
     body: Body
     suspect: bool = False
     """Whether a host died while this request was unanswered."""
+    may_delegate: bool = False
+    """Whether the host may answer with a `Delegation`."""
+    stored: int = 0
+    """The number of the last `Delegation` of this agent that the router has stored."""
 
 
 class StreamAck(_Message, tag=12):
@@ -270,7 +274,11 @@ class CheckpointAck(_Message, tag=15):
     amount: int
 
 
-ToHost = Attach | Request | StreamAck | Drain | Evict | CheckpointAck
+class Declined(_Message, tag=16):
+    """The router could not store a `Delegation`, and still holds its output."""
+
+
+ToHost = Attach | Request | StreamAck | Drain | Evict | CheckpointAck | Declined
 
 
 # From a host to a router.
@@ -372,10 +380,28 @@ class Checkpoint(_Message, tag=29):
     agent: ClassVar[str] = ""
 
 
-AgentOutput = (
-    Answer | Part | Push | Handshake | Broadcast | CloseSocket | Attached | Detach | Reattach
-)
-ToRouter = AgentOutput | Checkpoint
+class Release(_Output, tag=30):
+    """The host has stored that `Delegation` itself."""
+
+    number: int
+
+
+_TurnOutput = Answer | Part | Push | Handshake | Broadcast | CloseSocket
+AgentOutput = _TurnOutput | Attached | Detach | Reattach | Release
+
+
+class Delegation(_Message, tag=31):
+    """A commit for the router to make, and the output that it holds until that is stored."""
+
+    agent: str
+    number: int
+    token: str
+    sequence: int
+    parts: dict[str, dict[str, bytes | None]]
+    output: list[AgentOutput]
+
+
+ToRouter = AgentOutput | Checkpoint | Delegation
 
 
 def is_from_app(message: object) -> bool:

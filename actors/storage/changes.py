@@ -62,8 +62,9 @@ class Changes:
 
     __slots__ = ("cleared", "due", "expiries", "listed", "moves", "parts", "size")
 
-    def __init__(self) -> None:
-        self.parts: dict[str, Writes] = {}
+    def __init__(self, parts: dict[str, Writes] | None = None) -> None:
+        """`size` does not count the `parts` that it begins with."""
+        self.parts = parts or {}
         self.cleared: frozenset[str] = frozenset()
         """Parts that are emptied before `parts` is written."""
         self.moves: Mapping[str, str] = _NO_MOVES
@@ -89,14 +90,18 @@ class Changes:
             self.size += len(value)
         writes[field] = value
 
+    @property
+    def only_writes(self) -> bool:
+        """Whether `parts` is all that there is."""
+        has_more = self.cleared or self.moves or self.expiries
+        return not has_more and self.due is None and self.listed is None
+
     def only_head_writes(self, most: int) -> Mapping[str, bytes] | None:
         """The writes, if the commit only sets up to `most` fields of the head, as is usual."""
         writes = self.parts.get(HEAD)
         if writes is None or len(self.parts) > 1 or len(writes) > most or None in writes.values():
             return None
-        if self.cleared or self.moves or self.expiries:
-            return None
-        return writes if self.due is None and self.listed is None else None  # type: ignore[return-value]
+        return writes if self.only_writes else None  # type: ignore[return-value]
 
     def update(self, part: str, writes: Mapping[str, bytes | None]) -> None:
         for field, value in writes.items():

@@ -67,11 +67,14 @@ class Committer:
                 if size > _BYTES_PER_BATCH:
                     break
         del self._ready[:taken]
-        if not commits:
+        if commits:
+            self._begin()
+        else:
             self._busy = False
-            return
+
+    def _begin(self) -> None:
         try:
-            begun = self.store.try_commit(commits, self._answered)
+            begun = self.store.try_commit(self._commits, self._answered)
         except Exception:  # `_retry` finds the commit that is at fault.
             begun = False
         if not begun:

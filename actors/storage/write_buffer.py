@@ -23,7 +23,7 @@ T = TypeVar("T")
 class WriteBuffer:
     __slots__ = (
         *("agent", "parts", "_token", "_committer", "_on_lost", "_waiting", "_in_flight"),
-        *("_stored", "_needed", "_held", "is_open"),
+        *("_stored", "_needed", "_held", "is_open", "on_wait"),
     )
 
     def __init__(
@@ -47,6 +47,8 @@ class WriteBuffer:
         self._needed = 0
         self._held: list[tuple[int, Callable[..., None], tuple[Any, ...]]] = []
         self.is_open = True
+        self.on_wait: Callable[[], None] | None = None
+        """Set after `take_output`. It is called before anything else waits for that commit."""
 
     @property
     def unstored_bytes(self) -> int:
@@ -54,7 +56,7 @@ class WriteBuffer:
 
     @property
     def holds_output(self) -> bool:
-        return bool(self._held)
+        return bool(self._held or self.on_wait)
 
     def add(self, changes: Changes) -> None:
         """Put these in the next commit. The caller must not change them afterwards."""
@@ -71,6 +73,8 @@ class WriteBuffer:
         if self._waiting is not None:
             self._waiting.merge(changes)
         elif self.is_open:
+            if self.on_wait:
+                self.on_wait()
             self._waiting = changes
             self._needed += 1
             self._committer.request(self)
@@ -87,6 +91,8 @@ class WriteBuffer:
         if not self.is_open:
             return
         if self._held or self._needed > self._stored:
+            if self.on_wait:
+                self.on_wait()
             self._held.append((self._needed, action, arguments))
         elif not self._committer.lease.valid():
             self._held.append((self._needed, action, arguments))
@@ -173,10 +179,21 @@ class WriteBuffer:
         self._in_flight = changes
         return Commit(self.agent, self._token, self._stored + 1, changes)
 
+    def take_output(self, send: Callable[..., None], receiver: str) -> list[Any]:
+        """Give up what waits for the commit just taken, if it is all `send(receiver, message)`."""
+        messages = []
+        for _, action, arguments in self._held:
+            if action != send or arguments[0] != receiver:
+                return []
+            messages.append(arguments[1])
+        self._held.clear()
+        return messages
+
     def confirm(self) -> None:
         self._in_flight = None
         self._stored += 1
-        self._release()
+        if self._held:
+            self._release()
 
     def lose(self, cause: StoreUnavailable | None) -> None:
         if self.is_open:

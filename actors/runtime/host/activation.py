@@ -33,9 +33,9 @@ from actors.protocol.messages import (
     Sleep,
     StreamAck,
 )
+from actors.runtime.host.delegating_committer import DelegatingCommitter
 from actors.runtime.host.output_windows import OutputWindows
 from actors.storage.changes import HEAD, Changes
-from actors.storage.committer import Committer
 from actors.storage.head import COLD, INTERRUPTED, OWNER
 from actors.storage.store import DAMAGED_SECONDS, Claim, ReadFailed, StoreUnavailable, retry_until
 from actors.storage.write_buffer import WriteBuffer
@@ -54,7 +54,7 @@ class ActivationHost(HostContext, Protocol):
     id: str
     draining: bool
     drain_seconds: float
-    committer: Committer
+    committer: DelegatingCommitter
     output: OutputWindows
     still_owns: Callable[[str, str], Awaitable[bool]]
     """Takes a host and an agent. False means that the agent may be taken from that host."""

@@ -13,8 +13,18 @@ from actors.agent.host_context import GatewayAccess
 from actors.agent.turns.interruption import Interruption
 from actors.errors import Unavailable
 from actors.protocol.error_mapping import to_failure
-from actors.protocol.messages import Attach, CheckpointAck, Detach, Drain, Evict, Request, ToHost
+from actors.protocol.messages import (
+    Attach,
+    CheckpointAck,
+    Declined,
+    Detach,
+    Drain,
+    Evict,
+    Request,
+    ToHost,
+)
 from actors.runtime.host.activation import Activation
+from actors.runtime.host.delegating_committer import DelegatingCommitter
 from actors.runtime.host.output_windows import OutputWindows
 from actors.runtime.host.stacks import Activity, describe_tasks
 from actors.runtime.host.turn_monitor import TurnMonitor
@@ -22,7 +32,7 @@ from actors.runtime.routing.router import Router
 from actors.runtime.transport.mesh import Mesh
 from actors.settings import Settings
 from actors.storage.changes import HEAD
-from actors.storage.committer import Committer, Lease
+from actors.storage.committer import Lease
 from actors.storage.head import ISOLATED
 from actors.storage.store import Flag, Store, StoreUnavailable
 
@@ -63,7 +73,9 @@ class Host:
         self.send = self.output.send
         self.output_sent = self.output.until_sent
         self.ask = router.ask
-        self.committer = Committer(store, lease, wait_seconds=settings.limits.wait_seconds)
+        self.committer = DelegatingCommitter(
+            store, lease, self.output, wait_seconds=settings.limits.wait_seconds
+        )
         self.quarantine = asyncio.Lock()
         self.activations: OrderedDict[str, Activation] = OrderedDict()
         """The agent whose last request is oldest comes first."""
@@ -115,12 +127,17 @@ class Host:
         if isinstance(message, Request):
             activation = self.activations.get(message.agent)
             if activation and peer in activation.routers:
-                self.activations.move_to_end(message.agent)
+                if self.only:
+                    self.committer.before_request(peer, message, len(activation.routers) == 1)
+                else:
+                    self.activations.move_to_end(message.agent)
                 activation.receive(peer, message)
         elif isinstance(message, Attach):
             self._wake(peer, message)
         elif isinstance(message, CheckpointAck):
             self.output.confirmed(peer, message.amount)
+        elif isinstance(message, Declined):
+            self.committer.take_back()
         elif isinstance(message, Drain):
             self.drain(message.build)
         elif isinstance(message, Evict):
@@ -133,6 +150,7 @@ class Host:
 
     def lost(self, peer: str) -> None:
         self.output.lost(peer)
+        self.committer.take_back()
         for activation in self._attached.pop(peer, ()):
             activation.router_lost(peer)
 

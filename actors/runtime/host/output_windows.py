@@ -16,6 +16,7 @@ from actors.protocol.messages import (
     Answer,
     Broadcast,
     Checkpoint,
+    Delegation,
     is_from_app,
 )
 from actors.runtime.transport.mesh import Mesh
@@ -57,6 +58,19 @@ class OutputWindows:
             window.lines.setdefault(message.agent, deque()).append(message)
             return
         self._mesh.send(router, message)
+        self._count(router, window, message)
+
+    def has_room(self, router: str) -> bool:
+        window = self._windows.get(router)
+        return window is not None and window.unconfirmed < _WINDOW_BYTES
+
+    def delegate(self, router: str, delegation: Delegation) -> None:
+        """Only if it `has_room`, so that nothing is overtaken."""
+        self._mesh.send(router, delegation)
+        for message in delegation.output:
+            self._count(router, self._windows[router], message)
+
+    def _count(self, router: str, window: _Window, message: AgentOutput) -> None:
         cost = message.size + MESSAGE_OVERHEAD
         if type(message) is Broadcast:
             cost *= self._count_sockets(message.agent, router) or 1

@@ -25,6 +25,7 @@ from actors.protocol.messages import (
     CheckpointAck,
     Close,
     CloseSocket,
+    Delegation,
     Deliver,
     Detach,
     Direct,
@@ -36,17 +37,19 @@ from actors.protocol.messages import (
     Part,
     Push,
     Reattach,
+    Release,
     Request,
     Result,
     StreamAck,
     ToRouter,
     is_from_app,
 )
+from actors.runtime.routing.delegated_commits import DelegatedCommits
 from actors.runtime.routing.routes import Pending, Route, Waiter
 from actors.runtime.routing.waiting_room import OVERHEAD_BYTES, WaitingRoom
 from actors.runtime.transport.mesh import Mesh
 from actors.settings import Limits
-from actors.storage.store import StoreUnavailable
+from actors.storage.store import Store, StoreUnavailable
 
 _MOST_PENDING_PER_AGENT = 4096
 _MOST_LOSSES = 8
@@ -77,7 +80,9 @@ class Router:
         self.limits = limits
         self.settled = self.failed = 0
         """Requests that have ended, and those of them that ended in a fault of the server's."""
+        self._mesh = mesh
         self._send = mesh.send
+        self._delegated: DelegatedCommits | None = None
         self._locator = locator
         self._loop = asyncio.get_running_loop()
         self._numbers = itertools.count(1)
@@ -86,6 +91,10 @@ class Router:
         self._room = WaitingRoom()
         self._watch: asyncio.TimerHandle | None = None
         mesh.router = self
+
+    def commit_for_hosts(self, store: Store) -> None:
+        """Offer from now on to make the commit of a call that is alone on its agent."""
+        self._delegated = DelegatedCommits(store, self._mesh, self._note_stored)
 
     def route(self, agent: str) -> Route:
         route = self.routes.get(agent)
@@ -98,7 +107,8 @@ class Router:
     ) -> Pending:
         """Send a request. The waiter is told once how it ends, which may be before this returns."""
         slot = route.free_slots.pop() if route.free_slots else len(route.pending)
-        request = Request(route.agent, slot, next(self._numbers), body)
+        offer = self._delegated is not None and not route.pending
+        request = Request(route.agent, slot, next(self._numbers), body, False, offer, route.stored)
         pending = route.pending[request.number] = Pending(route, request, waiter, size, user)
         if type(body) not in _ALWAYS_ADMITTED:
             size += OVERHEAD_BYTES
@@ -159,7 +169,11 @@ class Router:
 
     def receive(self, peer: str, message: ToRouter) -> None:
         route = self.routes.get(message.agent)
-        if route is not None and route.host == peer:
+        if type(message) is Delegation and self._delegated:
+            self._delegated.add(peer, message)
+        elif type(message) is Release and self._delegated:
+            self._delegated.release(peer, message)
+        elif route is not None and route.host == peer:
             if type(message) is Answer:
                 route.tries = 0
                 if pending := route.pending.get(message.number):
@@ -177,6 +191,8 @@ class Router:
 
     def lost(self, peer: str) -> None:
         self._locator.forget(peer)
+        if self._delegated:
+            self._delegated.forget(peer)
         for route in list(self._by_host.get(peer, ())):
             self._resend(route, crashed=True)
 
@@ -186,6 +202,10 @@ class Router:
         for route in list(self._by_host.get(host, ())):
             if route.agent != staying:
                 self._resend(route, crashed=False)
+
+    def _note_stored(self, delegation: Delegation) -> None:
+        if route := self.routes.get(delegation.agent):
+            route.stored = delegation.number
 
     def _resend(self, route: Route, *, crashed: bool) -> None:
         self._detach(route)

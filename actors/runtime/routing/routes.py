@@ -56,7 +56,7 @@ class Pending:
 class Route:
     __slots__ = (
         *("agent", "host", "sessions", "pending", "free_slots", "locating", "give_up_at"),
-        *("tries", "stale", "when_awake", "pending_bytes"),
+        *("tries", "stale", "when_awake", "pending_bytes", "stored"),
     )
 
     def __init__(self, agent: str) -> None:
@@ -72,6 +72,8 @@ class Route:
         self.tries = 0
         """How many searches there have been since the agent last answered."""
         self.stale = False
+        self.stored = 0
+        """The number of the last delegation that this router has stored."""
         self.when_awake: asyncio.Event | None = None
 
     def end_search(self) -> None:
