@@ -18,9 +18,11 @@ from actors.ingress.auth.rate_limits import UNLIMITED, TokenBucket
 from actors.ingress.transport.backlog import PIECE_BYTES, Backlog, BacklogBudget
 from actors.ingress.transport.framing import frame_to_client, min_wire_bytes, single_text_message
 from actors.runtime.routing.socket_session import SocketSession
+from actors.storage import batching
 
 _TRANSPORT_BYTES = 64 * 1024
 """Past this, frames wait in the socket's backlog, where they are counted."""
+_GATHERED_BYTES = 4096
 _AFTER_CLOSE_BYTES = 1024 * 1024
 """A client may still be sending after the server's close frame. It is cut off past this much."""
 _CLOSE_SECONDS = 10
@@ -33,7 +35,7 @@ class WebSocket(SocketSession, asyncio.Protocol):
     __slots__ = (
         *("_max_bytes", "_open_socket", "_all", "_wire", "_transport", "_pieces", "_text"),
         *("_admitting", "_early", "_backlog", "_budget", "_heard", "_pinged"),
-        *("_reading", "_bucket", "_throttled", "_unfinished", "_unparsed"),
+        *("_reading", "_bucket", "_throttled", "_unfinished", "_unparsed", "_gathered"),
     )
 
     _transport: asyncio.Transport
@@ -61,6 +63,8 @@ class WebSocket(SocketSession, asyncio.Protocol):
         self._early: list[tuple[bytes, bool]] = []
         self._budget = budget
         self._backlog: Backlog | None = None
+        self._gathered = b""
+        """Frames that may yet share a system call with an answer. They go before the backlog."""
 
     # From the client
 
@@ -209,10 +213,20 @@ class WebSocket(SocketSession, asyncio.Protocol):
         transport = self._transport
         if self._wire.state is not OPEN or transport.is_closing():
             return
-        if self._backlog is None and len(encoded) <= PIECE_BYTES:
-            transport.write(encoded)
-        else:
+        if self._backlog is not None or len(encoded) > PIECE_BYTES:
             self._write_in_order(encoded, is_state)
+        elif self._unanswered and len(self._gathered) + len(encoded) <= _GATHERED_BYTES:
+            if not self._gathered:
+                batching.soon(self._write_gathered)
+            self._gathered += encoded
+        else:
+            encoded, self._gathered = self._gathered + encoded, b""
+            transport.write(encoded)
+
+    def _write_gathered(self) -> None:
+        if self._gathered and not self._transport.is_closing():
+            gathered, self._gathered = self._gathered, b""
+            self._transport.write(gathered)
 
     def pause_writing(self) -> None:
         self._open_backlog().is_paused = True
@@ -229,6 +243,7 @@ class WebSocket(SocketSession, asyncio.Protocol):
             callback()
 
     def _write_in_order(self, frame: bytes, is_state: bool) -> None:
+        self._write_gathered()
         backlog = self._open_backlog()
         backlog.add(frame, is_state)
         self._flush_backlog(backlog)
@@ -258,6 +273,7 @@ class WebSocket(SocketSession, asyncio.Protocol):
                 asyncio.get_running_loop().call_later(_CLOSE_SECONDS, self._transport.abort)
 
     def _close_transport(self) -> None:
+        self._write_gathered()
         if self._transport.is_closing():
             return
         if self._wire.parser_exc and self._transport.can_write_eof():

@@ -113,12 +113,12 @@ class SocketSession(ABC):
     def answered(self, pending: Pending, result: Result) -> None:
         body = pending.request.body
         if isinstance(body, Frame):
+            self._unanswered -= 1
+            self._unanswered_bytes -= pending.size
             if isinstance(result, Failure):
                 result = frames.failure(body.data if body.text else None, result)
             if isinstance(result, bytes):
                 self.write(self.encode(result, True))
-            self._unanswered -= 1
-            self._unanswered_bytes -= pending.size
             if self._queue is not None:
                 self._queue.answers += 1
                 self._drain_queue()

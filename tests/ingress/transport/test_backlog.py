@@ -67,10 +67,12 @@ async def connect(budget):
     await eventually(lambda: (budget.used, budget.backlogs), (0, set()))
 
 
+@pytest.mark.parametrize("unanswered", [0, 1])
 @pytest.mark.parametrize("seed", range(5))
-async def test_a_slow_client_gets_every_frame_whole_and_in_order(connect, seed):
+async def test_a_slow_client_gets_every_frame_whole_and_in_order(connect, seed, unanswered):
     dice, client = random.Random(seed), await connect()
-    sizes = [0, 10, 70_000, 256 * 1024 - 10, 256 * 1024, 600_000]
+    client.server._unanswered = unanswered  # Small frames are then gathered.
+    sizes = [0, 10, 3000, 70_000, 256 * 1024 - 10, 256 * 1024, 600_000]
     messages, frames = [dice.randbytes(dice.choice(sizes)) for _ in range(40)], []
 
     for message in messages:
