@@ -20,6 +20,7 @@ WEIGHTS = {
     "freeze_actor": 4,
     "cut_off_actor": 3,
     "delay_commit": 8,
+    "delay_delegated_commit": 6,
     "kill_ingress": 4,
     "pause_ingress": 5,
     "cut_off_ingress": 4,
@@ -124,6 +125,14 @@ class Nemesis(StoreNemesis):
             await asyncio.sleep(0.3)
             self._kill(pid)
             await self._workload.recovered(agent)
+
+    async def delay_delegated_commit(self):
+        """A host dies while the ingress has its last commit on the way."""
+        _, pid = await self._actor()
+        with self._stalled(await asyncio.to_thread(self._rig.server.ingress_pid)):
+            await asyncio.sleep(0.3)
+            self._kill(pid)
+            await asyncio.sleep(0.1)
 
     async def kill_ingress(self):
         self._kill(await asyncio.to_thread(self._rig.server.ingress_pid))

@@ -23,6 +23,8 @@ class DelegatedCommits:
         """By host. Each has at most one."""
         self._unsent: dict[str, Delegation] = {}
         self._busy = False
+        self.is_prompt = True
+        """False from when a batch is found to be late until Redis has answered it."""
 
     def add(self, host: str, delegation: Delegation) -> None:
         self._held[host] = self._unsent[host] = delegation
@@ -34,6 +36,12 @@ class DelegatedCommits:
         if (delegation := self._held.get(host)) and delegation.number == release.number:
             self.forget(host)
             self._mesh.deliver(host, delegation.output)
+
+    def decline_if_held(self, host: str) -> None:
+        """That host's caller has waited long. It may reach Redis when this process cannot."""
+        if host in self._held:
+            self.is_prompt = not self._busy
+            self._mesh.send(host, Declined())
 
     def forget(self, host: str) -> None:
         self._held.pop(host, None)
@@ -49,6 +57,7 @@ class DelegatedCommits:
             self._answered(batch, None)
 
     def _answered(self, batch: dict[str, Delegation], verdicts: Sequence[int] | None) -> None:
+        self.is_prompt = True
         if self._unsent:
             self._send_batch()  # First, so that Redis works while the output is delivered.
         else:

@@ -107,7 +107,7 @@ class Router:
     ) -> Pending:
         """Send a request. The waiter is told once how it ends, which may be before this returns."""
         slot = route.free_slots.pop() if route.free_slots else len(route.pending)
-        offer = self._delegated is not None and not route.pending
+        offer = self._delegated is not None and self._delegated.is_prompt and not route.pending
         request = Request(route.agent, slot, next(self._numbers), body, False, offer, route.stored)
         pending = route.pending[request.number] = Pending(route, request, waiter, size, user)
         if type(body) not in _ALWAYS_ADMITTED:
@@ -368,6 +368,8 @@ class Router:
                     on_slow(pending)
         for host in filter(None, late):
             self._locator.check(host)
+            if self._delegated:
+                self._delegated.decline_if_held(host)
         self._watch = None
         if self._waiting:
             number = next(self._numbers)

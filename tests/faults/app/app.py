@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from actors import Agent, Anyone, App, Public, Workflow, rpc
+from actors.runtime.host.delegating_committer import DelegatingCommitter
 from actors.runtime.host.host import Host
 from actors.storage.redis import store
 from actors.storage.redis.connection import Script
@@ -114,13 +115,19 @@ class Held(Workflow):
 
 
 class Fenced(Counter):
+    """Its own process makes every commit, so that a test can delay those alone."""
+
     placement = "own"
+
+    def on_start(self):
+        DelegatingCommitter.before_request = lambda *_: None
 
 
 class Unfenced(Fenced):
     """Makes its own process, and no other, commit without a look at the token or the number."""
 
     def on_start(self):
+        super().on_start()
         check = "held[1] == ARGV[at] and not held[4] and ARGV[at + 1] - held[2]"
         assert check in store.COMMIT.source
         store.COMMIT = Script(store.COMMIT.source.replace(check, "1"))
