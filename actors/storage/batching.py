@@ -36,6 +36,8 @@ def handle_input(handler: Callable[..., None], *arguments: Any) -> None:
     try:
         handler(*arguments)
     finally:
-        current.waiting, current.input_began = None, math.inf
-        for flush in waiting:
-            flush()
+        try:
+            for flush in waiting:  # One may add another.
+                flush()
+        finally:
+            current.waiting, current.input_began = None, math.inf
