@@ -5,7 +5,10 @@ whole at every activation; the other parts are read when they are needed.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from types import MappingProxyType
 from typing import TypeVar
+
+from msgspec import Struct
 
 T = TypeVar("T")
 
@@ -34,7 +37,7 @@ KEEP = 0
 Writes = dict[str, bytes | None]
 """New values by field; None deletes."""
 
-_NO_MOVES: Mapping[str, str] = {}
+_NO_MOVES: Mapping[str, str] = MappingProxyType({})
 
 
 def size_of(field: str, value: bytes | None) -> int:
@@ -57,25 +60,22 @@ def due_by(
     ]
 
 
-class Changes:
+class Changes(Struct, eq=False, gc=False):
     """Writes to one agent that reach the store whole or not at all."""
 
-    __slots__ = ("cleared", "due", "expiries", "listed", "moves", "parts", "size")
-
-    def __init__(self, parts: dict[str, Writes] | None = None) -> None:
-        """`size` does not count the `parts` that it begins with."""
-        self.parts = parts or {}
-        self.cleared: frozenset[str] = frozenset()
-        """Parts that are emptied before `parts` is written."""
-        self.moves: Mapping[str, str] = _NO_MOVES
-        """Staged parts to rename, each to a cleared part. Only for an activation's last commit."""
-        self.expiries: dict[str, int] = {}
-        """For each part, the seconds after which it expires."""
-        self.due: float | None = None
-        """The agent's new time in the index of due work."""
-        self.listed: bool | None = None
-        """Whether the agent enters or leaves the list of agents."""
-        self.size = 0
+    parts: dict[str, Writes] = {}
+    cleared: frozenset[str] = frozenset()
+    """Parts that are emptied before `parts` is written."""
+    moves: Mapping[str, str] = _NO_MOVES
+    """Staged parts to rename, each to a cleared part. Only for an activation's last commit."""
+    expiries: dict[str, int] = {}
+    """For each part, the seconds after which it expires."""
+    due: float | None = None
+    """The agent's new time in the index of due work."""
+    listed: bool | None = None
+    """Whether the agent enters or leaves the list of agents."""
+    size: int = 0
+    """The bytes of the values that were `put`."""
 
     def __bool__(self) -> bool:
         return bool(self.parts or self.cleared)

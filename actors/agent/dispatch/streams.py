@@ -7,6 +7,8 @@ from contextlib import nullcontext
 from types import AsyncGeneratorType, GeneratorType
 from typing import Any
 
+from msgspec import Struct
+
 from actors.agent.instance import Instance
 from actors.agent.turns.turn import Turn
 from actors.protocol.messages import MESSAGE_OVERHEAD, HttpReply, Part
@@ -15,22 +17,17 @@ _WINDOW_BYTES = 256 * 1024
 _GENERATORS = (GeneratorType, AsyncGeneratorType)
 
 
-class ResponseStream:
+class ResponseStream(Struct, eq=False):
     """Sends the pieces of an answer to whoever made the request."""
 
-    __slots__ = (
-        *("turn", "wanted", "_instance", "_router", "_number", "_unconfirmed", "_ready", "_gone"),
-    )
-
-    def __init__(self, instance: Instance, turn: Turn, router: str, number: int) -> None:
-        self.turn = turn
-        self._instance = instance
-        self._router = router
-        self._number = number
-        self._unconfirmed = 0
-        self._ready: asyncio.Event | None = None
-        self._gone: asyncio.Event | None = None
-        self.wanted = True
+    _instance: Instance
+    turn: Turn
+    _router: str
+    _number: int
+    wanted: bool = True
+    _unconfirmed: int = 0
+    _ready: asyncio.Event | None = None
+    _gone: asyncio.Event | None = None
 
     def put(self, piece: bytes | HttpReply) -> None:
         part = Part(self._instance.id, self._number, piece, False)

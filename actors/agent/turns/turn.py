@@ -14,6 +14,8 @@ from contextvars import Context, ContextVar
 from operator import attrgetter
 from typing import Any, ClassVar, Self
 
+from msgspec import Struct, field
+
 from actors.agent.connection import Caller
 from actors.agent.host_context import HostContext
 from actors.agent.turns.awaiting import is_awaiting
@@ -76,43 +78,40 @@ class _CommitAction(Participant):
 _ORDER = attrgetter("order")
 
 
-class Turn:
+class Turn(Struct, eq=False):
     """Entering waits for the agent; leaving commits, or rolls back if something was raised."""
 
-    __slots__ = (
-        *("lock", "caller", "chain", "readonly", "changes", "outputs", "touched", "wrote"),
-        *("starting", "destroys", "ended", "task", "on_partway", "on_free", "_token"),
-        *("request", "aborted", "granted", "output_bytes", "can_wait", "caused_by"),
-    )
+    lock: "TurnLock"
+    caller: Caller | None = None
+    chain: tuple[str, ...] = ()
+    caused_by: str | None = None
+    """The id of the user whose action led to this work. It grants nothing, unlike `caller`."""
+    readonly: bool = False
+    wrote: bool = False
+    starting: bool = False
+    ended: bool = False
+    destroys: "Callable[[Turn], Awaitable[None]] | None" = None
+    """If set, it is called after the turn's last commit, and deletes the agent."""
+    changes: Changes = field(default_factory=Changes)
+    outputs: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
+    output_bytes: int = 0
+    touched: dict[Participant, Any] = {}
+    """The participants, each with whatever it needs to remember about this turn."""
+    task: asyncio.Task[Any] | None = None
+    on_partway: Callable[[], None] | None = None
+    """Called in the same step as each commit before the last."""
+    on_free: list[Action] = []
+    """Called when the turn first releases the agent."""
+    request: tuple[str, int] | None = None
+    """The router and number of the request that it serves, if that may still be refused."""
+    can_wait: bool = False
+    """Whether it is background work, which waits while the store is full and does not fail."""
+    granted: asyncio.Future[None] | None = None
+    aborted: Exception | None = None
+    """Set, along with cancelling its task, when the turn has to fail with this error."""
+    _token: Any = None
 
-    def __init__(
-        self, lock: "TurnLock", caller: Caller | None = None, chain: tuple[str, ...] = ()
-    ) -> None:
-        self.lock = lock
-        self.caller = caller
-        self.caused_by: str | None = None
-        """The id of the user whose action led to this work. It grants nothing, unlike `caller`."""
-        self.chain = chain
-        self.readonly = self.wrote = self.starting = self.ended = False
-        self.destroys: Callable[[Turn], Awaitable[None]] | None = None
-        """If set, it is called after the turn's last commit, and deletes the agent."""
-        self.changes = Changes()
-        self.outputs: list[tuple[Callable[..., None], tuple[Any, ...]]] = []
-        self.output_bytes = 0
-        self.touched: dict[Participant, Any] = {}
-        """The participants, each with whatever it needs to remember about this turn."""
-        self.task: asyncio.Task[Any] | None = None
-        self.on_partway: Callable[[], None] | None = None
-        """Called in the same step as each commit before the last."""
-        self.on_free: list[Action] = []
-        """Called when the turn first releases the agent."""
-        self.request: tuple[str, int] | None = None
-        """The router and number of the request that it serves, if that may still be refused."""
-        self.can_wait = False
-        """Whether it is background work, which waits while the store is full and does not fail."""
-        self.granted: asyncio.Future[None] | None = None
-        self.aborted: Exception | None = None
-        """Set, along with cancelling its task, when the turn has to fail with this error."""
+    __repr__ = object.__repr__  # Its fields hold the agent's data.
 
     @property
     def user_id(self) -> str | None:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from msgspec import Struct, field
+
 from actors.protocol.messages import CloseSocket, Handshake, Part, Push, Request, Result
 from actors.runtime.routing.waiting_room import Holders
 
@@ -27,30 +29,22 @@ class RoutedSocket(Protocol):
     def write(self, encoded: Any, is_state: bool = False) -> None: ...
 
 
-class Pending:
-    __slots__ = (
-        *("route", "request", "waiter", "size", "user", "holders", "since", "may_have_run"),
-        *("losses", "wakes", "on_slow"),
-    )
-
-    def __init__(
-        self, route: "Route", request: Request, waiter: Waiter, size: int, user: str | None
-    ) -> None:
-        self.route = route
-        self.request = request
-        self.waiter = waiter
-        self.size = size
-        self.user = user
-        self.holders: Holders | None = None
-        """Whose share of the waiting room it uses. None if it uses no room."""
-        self.on_slow: Callable[[Pending], None] | None = None
-        """Called once if it is still unanswered after a second or two."""
-        self.since = time.time()
-        self.may_have_run = False
-        """Whether a host that has since left could have run it."""
-        self.losses = 0
-        self.wakes = True
-        """Whether to wake the agent again for this request, if it sleeps before it answers."""
+class Pending(Struct, eq=False):
+    route: "Route"
+    request: Request
+    waiter: Waiter
+    size: int
+    user: str | None
+    holders: Holders | None = None
+    """Whose share of the waiting room it uses. None if it uses no room."""
+    on_slow: "Callable[[Pending], None] | None" = None
+    """Called once if it is still unanswered after a second or two."""
+    since: float = field(default_factory=time.time)
+    may_have_run: bool = False
+    """Whether a host that has since left could have run it."""
+    losses: int = 0
+    wakes: bool = True
+    """Whether to wake the agent again for this request, if it sleeps before it answers."""
 
 
 class Route:
