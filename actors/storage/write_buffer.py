@@ -179,11 +179,13 @@ class WriteBuffer:
         self._in_flight = changes
         return Commit(self.agent, self._token, self._stored + 1, changes)
 
-    def take_output(self, send: Callable[..., None], receiver: str) -> list[Any]:
-        """Give up what waits for the commit just taken, if it is all `send(receiver, message)`."""
+    def take_output(self, send: Callable[..., None], receiver: str, most: int) -> list[Any]:
+        """Give up what is held, if it is all `send(receiver, message)` for the latest commit."""
+        if len(self._held) > most:
+            return []
         messages = []
-        for _, action, arguments in self._held:
-            if action != send or arguments[0] != receiver:
+        for needed, action, arguments in self._held:
+            if needed != self._needed or action != send or arguments[0] != receiver:
                 return []
             messages.append(arguments[1])
         self._held.clear()

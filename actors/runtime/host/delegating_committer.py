@@ -15,6 +15,8 @@ from actors.storage.write_buffer import WriteBuffer
 
 _MOST_BYTES = 64 * 1024
 """A larger commit would delay the others of the ingress's batch."""
+_MOST_MESSAGES = 8
+"""The ingress delivers them all at once, whether or not it has room."""
 
 
 class DelegatingCommitter(Committer):
@@ -56,7 +58,7 @@ class DelegatingCommitter(Committer):
             and changes.only_writes
             and self._output.has_room(router)
             and self.lease.valid()
-            and (output := buffer.take_output(self._output.send, router))
+            and (output := buffer.take_output(self._output.send, router, _MOST_MESSAGES))
         ):
             self._number += 1
             self._delegated, buffer.on_wait = (router, buffer), self.take_back

@@ -24,6 +24,11 @@ class Counter(Agent[Count]):
         return self.state.count
 
     @rpc
+    def flood(self) -> None:
+        for _ in range(100):
+            self.increment()
+
+    @rpc
     def read(self) -> int:
         return self.state.count
 
@@ -91,6 +96,13 @@ async def test_the_answer_waits_for_the_ingress_and_the_host_commits_nothing(roo
         assert (await call, stored(roost)) == (count, count)
     assert await roost.client.call("read") == 3
     assert roost.by_hosts == []
+
+
+async def test_a_turn_with_much_output_is_paced_by_its_host(roost):
+    call = asyncio.ensure_future(roost.client.call("flood"))
+    await finish_all(roost, call)
+
+    assert ([each.agent for each in roost.by_hosts], stored(roost)) == (["counter/default"], 100)
 
 
 async def test_commits_of_several_hosts_share_a_batch(roost):
