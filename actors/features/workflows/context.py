@@ -8,7 +8,7 @@ from actors.features.workflows.errors import StepFailed, WaitTimedOut
 from actors.features.workflows.execution import Execution, current_step
 from actors.features.workflows.journal import Journal, JournalEntry
 from actors.features.workflows.reports import Reporter
-from actors.features.workflows.steps import StepRunner
+from actors.features.workflows.steps import DriveJob, StepRunner
 from actors.features.workflows.waits import WaitHandler
 
 
@@ -18,14 +18,14 @@ class WorkflowContext:
         journal: Journal,
         waits: WaitHandler,
         reporter: Reporter,
-        keep_driving: Callable[[], None],
+        driver: DriveJob,
     ) -> None:
         self.journal = journal
         self.waits = waits
         self.instance = journal.instance
         self.origin = journal.record.origin
         self.execution = Execution(journal)
-        self.steps = StepRunner(self.execution, keep_driving)
+        self.steps = StepRunner(self.execution, driver)
         self.undoing = False
         self._reporter = reporter
         self._event_waits: Counter[str] = Counter()

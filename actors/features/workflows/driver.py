@@ -69,14 +69,18 @@ class Driver:
         """Whether the run's code may still continue, now or after `resume`."""
         return self.record.resumable or not (self.ended or self.record.ending)
 
+    @property
+    def is_driving(self) -> bool:
+        return self._job(_DRIVE) is not None
+
     def keep_driving(self) -> None:
-        if self._job(_DRIVE) is None:
+        if not self.is_driving:
             self._set_job(_DRIVE, self.journal.now())
 
     async def wait_while_driving(self) -> None:
         """Hold the present call, without the agent, until the run ends or has to wait."""
         instance, held = self._instance, self._held_calls
-        if self.ended or self._job(_DRIVE) is None or len(held) >= _MOST_HELD_CALLS:
+        if self.ended or not self.is_driving or len(held) >= _MOST_HELD_CALLS:
             return
         if instance.crashed_before > 0:  # The call would share the blame for the next crash.
             return
@@ -191,7 +195,7 @@ class Driver:
             return self._context
         if self.record.crashes:  # The code may crash again at once, so store the count first.
             await self._run.commit()
-        self._context = WorkflowContext(self.journal, self.waits, self.reporter, self.keep_driving)
+        self._context = WorkflowContext(self.journal, self.waits, self.reporter, self)
         self._context.execution.start(self._execute(self._context))
         return self._context
 

@@ -16,7 +16,7 @@ from actors.agent.turns.turn import Participant, Turn
 from actors.features.workflows.info import RunState
 from actors.observability import tracing
 from actors.protocol.messages import Arguments
-from actors.storage.changes import NEVER
+from actors.storage.changes import NEVER, Changes
 
 EntryKind = Literal["step", "undo", "sleep", "event", "approval", "child", "agent"]
 StepState = Literal["running", "retrying", "waiting", "done", "failed", "timed_out", "cancelled"]
@@ -134,6 +134,8 @@ class Journal(Participant):
         self._needs_review = True
         """False while plain steps follow each other, since that changes no state or deadline."""
         self._deadlines: list[tuple[float, str]] = []
+        self._plain_changes: Changes | None = None
+        """What `write_plain` is collecting."""
         is_new = _RUN not in instance.buffer.parts
         self._values: dict[Value, bytes | None] = (
             {"output": None, "progress": None} if is_new else {}
@@ -222,6 +224,33 @@ class Journal(Participant):
             self._needs_review = True
         return NEVER, None
 
+    def is_plain(self, result: bytes = b"") -> bool:
+        """Whether a step may now begin, or end with this result, through `write_plain`."""
+        turns = self.instance.turns
+        return (
+            turns.holder is None
+            and not (turns.closed or self.record.crashes)
+            and not (self._needs_review or self.waiting or self._deadlines)
+            and len(result) <= _INLINE_BYTES
+            and turns.host.store.has_room.is_set()
+        )
+
+    def write_plain(self, change: Callable[..., None], *arguments: Any) -> None:
+        """Change one entry without a turn, which would cost more than the change.
+
+        A turn would have nothing to wait for, review or refuse, and nothing can run in between.
+        """
+        changes = self._plain_changes = Changes()
+        try:
+            change(*arguments)
+        except BaseException:
+            self.instance.buffer.lose(None)
+            raise
+        finally:
+            self._plain_changes = None
+        self.instance.turns.data_size.count(changes)
+        self.instance.buffer.add(changes)
+
     def touch(self) -> Turn:
         self._needs_review = True
         return self._turn()
@@ -240,7 +269,8 @@ class Journal(Participant):
 
     def _write(self, part: str, field: str, data: bytes | None) -> None:
         self._needs_review |= part == _RUN
-        self._turn().changes.put(part, field, data)
+        changes = self._turn().changes if self._plain_changes is None else self._plain_changes
+        changes.put(part, field, data)
 
     def _turn(self) -> Turn:
         turn = self.instance.turns.require("The journal")

@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from contextlib import nullcontext
 from contextvars import Context
 from functools import partial
-from typing import Any
+from typing import Any, Protocol
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -47,11 +47,20 @@ class Step(Struct, frozen=True):
     undo: Callable[..., Any] | None = None
 
 
+class DriveJob(Protocol):
+    """The stored job that wakes the run after a crash. It must exist while a step is running."""
+
+    @property
+    def is_driving(self) -> bool: ...
+
+    def keep_driving(self) -> None: ...
+
+
 class StepRunner:
-    def __init__(self, execution: Execution, keep_driving: Callable[[], None]) -> None:
+    def __init__(self, execution: Execution, driver: DriveJob) -> None:
         self._execution = execution
         self._journal = execution.journal
-        self._keep_driving = keep_driving
+        self._driver = driver
         self._undoable: dict[str, Step] = {}
 
     async def run(self, step: Step) -> Any:
@@ -109,7 +118,7 @@ class StepRunner:
                 task.cancel()
 
     async def _attempt_until_done(self, step: Step, entry: JournalEntry) -> None:
-        execution = self._execution
+        execution, journal = self._execution, self._journal
         try:
             while not entry.place:
                 if entry.state == "retrying":
@@ -117,21 +126,27 @@ class StepRunner:
                 await execution.wait_to_begin(entry)
                 task = execution.begin_work(entry)
                 try:
-                    await execution.write(self._begin, entry)
+                    if journal.is_plain() and self._driver.is_driving and not execution.closed:
+                        journal.write_plain(self._begin, entry)
+                    else:
+                        await execution.write(self._begin_and_drive, entry)
                     await execution.instance.buffer.stored()
                     await self._attempt(step, entry)
                 finally:
                     execution.end_work(task)
         except asyncio.CancelledError:
-            if not execution.closed and entry.name in self._journal.working:
-                await execution.write(self._journal.cancel, entry)
+            if not execution.closed and entry.name in journal.working:
+                await execution.write(journal.cancel, entry)
             raise
 
     def _begin(self, entry: JournalEntry) -> None:
         entry.state, entry.ended, entry.due = "running", None, None
         entry.attempts += 1
         (self._journal.save if entry.number else self._journal.add)(entry)
-        self._keep_driving()
+
+    def _begin_and_drive(self, entry: JournalEntry) -> None:
+        self._begin(entry)
+        self._driver.keep_driving()
 
     async def _attempt(self, step: Step, entry: JournalEntry) -> None:
         execution, started = self._execution, self._journal.now()
@@ -151,7 +166,10 @@ class StepRunner:
             failure = Attempt(started, self._journal.now(), message)
             await execution.write(self._fail, step, entry, failure, error, final)
         else:
-            await execution.write(self._finish, entry, "done", data)
+            if self._journal.is_plain(data) and not execution.closed:
+                self._journal.write_plain(self._finish, entry, "done", data)
+            else:
+                await execution.write(self._finish, entry, "done", data)
         finally:
             current_step.reset(inside)
 

@@ -97,6 +97,32 @@ async def test_a_crash_at_any_commit_changes_nothing(ends_well):
     assert crash_at > 50
 
 
+async def test_steps_in_a_row_are_stored_before_they_run_and_outlive_a_crash_at_any_commit():
+    async def work(number: int, context: StepContext) -> int:
+        stored = roost.store.read(f"roost-run/{context.run}", "steps", [context.step])[0]
+        seen.append((number, context.attempt, b"running" in (stored or b"")))
+        return number
+
+    async def run(self):
+        return [await self.step(f"work {number}", work, number) for number in range(5)]
+
+    workflow = job(run)
+    async with Sandbox(app_of(workflow)) as roost:
+        for crash_at in itertools.count(1):
+            seen, desk = [], Desk.named(str(crash_at))
+            roost.crash_after_commits(crash_at)
+            handle = workflow.named(await desk.begin())
+            await roost.advance(60)
+            crashed, roost.store.after_commit = roost.store.after_commit is None, None
+            assert await outcome(roost, handle) == ("complete", [0, 1, 2, 3, 4])
+            assert len(seen) <= 6 and seen == sorted(set(seen))
+            assert all(was_stored for *_, was_stored in seen)
+            await roost.advance(600)
+            if not crashed:
+                break
+    assert crash_at > 6
+
+
 async def test_a_run_that_gets_on_outlives_any_number_of_crashes():
     attempts = Counter()
 

@@ -309,7 +309,8 @@ async def test_a_step_stores_the_same_amount_however_many_came_before():
         await roost.settle(60)
         assert (await handle.status(steps=False)).state == "complete"
     assert len(sizes) < 2020
-    assert max(sizes[200:-20]) <= min(sizes[200:-20]) + 4
+    # Numbers gain a few bytes, and a commit now and then carries the size of the run's data.
+    assert max(sizes[200:-20]) <= min(sizes[200:-20]) + 12
 
 
 async def twice(self):
