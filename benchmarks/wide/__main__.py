@@ -21,6 +21,7 @@ from benchmarks.wide.deliveries import EMAIL_SETTINGS, VARIABLES
 from benchmarks.wide.interfaces import INTERFACES
 from tests.support.served_model import served_model
 from tests.support.server import free_port
+from tests.support.voice import QUESTION_TEXT, Speech, detector_folder
 
 LARGE = 13
 _WARM_UP_ITEMS = 2
@@ -46,8 +47,10 @@ def main(
     cases = [case._replace(size=case.size * scale) for case in cases]
     began, port = time.monotonic(), free_port()
     model = {"engine": "openai", "model": "scripted", "base_url": f"http://127.0.0.1:{port}/v1"}
-    models = {"default": model, "embed": model | {"task": "embed"}}
-    os.environ.update(VARIABLES)
+    tasks = ("embed", "transcribe", "speak")
+    models = {"default": model} | {task: model | {"task": task} for task in tasks}
+    paths = filter(None, [os.environ.get("PYTHONPATH"), detector_folder()])
+    os.environ.update(VARIABLES, PYTHONPATH=os.pathsep.join(paths))
     compile_roost()
     with (
         scratch_folder() as folder,
@@ -71,6 +74,7 @@ def main(
 async def _run(server: Server, model_port: int, cases: list[Case], cpu: bool) -> Milliseconds:
     async with served_model(model_port) as model:
         model.otherwise = script
+        Speech(model).words = QUESTION_TEXT
         return await _time_all(server, cases, cpu)
 
 

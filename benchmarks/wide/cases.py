@@ -18,6 +18,7 @@ from benchmarks.harness.server import Server
 from benchmarks.wide.conversations import OTHER_PROTOCOLS, WAYS
 from benchmarks.wide.deliveries import emails, webhooks
 from benchmarks.wide.interfaces import INTERFACES, Items, new_agent, roost
+from tests.support.voice import QUESTION_TEXT, Phone
 from tests.support.waiting import eventually
 
 API = "/_roost/api"
@@ -106,6 +107,23 @@ async def conversation(
 
     agent = new_agent(server, kind)
     yield work
+
+
+async def spoken(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
+    """Play a recorded question for each item, faster than it was spoken, and hear the answer."""
+
+    async def work() -> None:
+        for _ in items:
+            await phone.ask()
+            await phone.next("transcript_end", text=QUESTION_TEXT)
+            await phone.next("status", status="listening")
+        expect("sounds", len(phone.all("sound")), len(items))
+
+    async with connect(f"{server.url}/agents/{new_agent(server, 'speaker')}") as client:
+        phone = Phone(client)
+        await phone.start()
+        yield work
+        await phone.close()
 
 
 async def uploads(server: Server, interface: str, items: Items) -> AsyncIterator[Step]:
@@ -270,6 +288,7 @@ CASES = [
     Case("Uploads and downloads", 7, ("Python",), uploads),
     Case("Webhook events", 29, ("HTTP",), webhooks),
     Case("Emails, received and answered", 7, ("HTTP", "SMTP"), emails),
+    Case("Spoken questions", 1, ("Python",), spoken),
     Case("Chat history, all pages", 370, ("HTTP",), history),
     Case("A reply after that history", 370, CHAT, reply),
     Case("Replies in one chat", 4, CHAT[:-1], partial(conversation, "tool-user", each=True)),

@@ -6,7 +6,7 @@ import agents
 import pydantic_ai
 from langchain.agents import create_agent
 
-from actors import ChatAgent, CodeMode, Reply, SubAgents, langchain_model, python_tool, tool
+from actors import ChatAgent, CodeMode, Reply, SubAgents, Voice, langchain_model, python_tool, tool
 from actors.protocol.ui_messages import text_of
 
 
@@ -23,6 +23,10 @@ class Parrot(ChatAgent):
         for line in text_of(reply.prompt).splitlines(keepends=True):
             reply.text(line)
             await asyncio.sleep(0)
+
+
+class Speaker(Parrot):
+    features = (Voice(),)
 
 
 class ToolUser(ChatAgent):
@@ -58,4 +62,4 @@ class Openai(Pydantic):
     framework = agents.Agent(name="Clerk", tools=[agents.function_tool(same)])
 
 
-CHATS = [Parrot, ToolUser, Lead, Coder, Analyst, Pydantic, Graph, Openai]
+CHATS = [Parrot, Speaker, ToolUser, Lead, Coder, Analyst, Pydantic, Graph, Openai]

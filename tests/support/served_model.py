@@ -20,8 +20,9 @@ async def served_model(port):
     async def handle(request):
         sent = httpx2.Request("POST", str(request.url), content=await request.read())
         answer = await model.answer(sent)
-        kind = {"Content-Type": answer.headers["Content-Type"], "Connection": "close"}
-        response = web.StreamResponse(status=answer.status_code, headers=kind)
+        kind = answer.headers.get("Content-Type", "application/octet-stream")
+        headers = {"Content-Type": kind, "Connection": "close"}
+        response = web.StreamResponse(status=answer.status_code, headers=headers)
         await response.prepare(request)
         with contextlib.suppress(ConnectionError):
             async with contextlib.aclosing(answer):
