@@ -22,6 +22,7 @@ from actors.security.hashing import short_hash
 ROUTE = "_webhooks"
 
 _ACCEPT = f"{inbox.__name__}:{inbox.accept.__name__}"
+_TIED_WITHOUT_TIME_SECONDS = 30 * 24 * 3600
 
 
 class Webhooks:
@@ -46,11 +47,12 @@ class Webhooks:
         hook, agent = self._find(target, scope["method"]), target.definition.agent_id(target.name)
         headers = {key.decode("latin-1"): text.decode("latin-1") for key, text in scope["headers"]}
         body = await RequestBody(scope, receive, self._limits.message_bytes, bucket).read()
-        verified = _verify(hook, target, headers, body)
-        answer = hook.scheme.handshake(verified.delivery)
-        if answer is None:
-            has_time = hook.scheme.read(headers, body).timestamp is not None
-            await self._hand_over(hook, agent, verified, has_time, bucket)
+        answer = None
+        if not hook.scheme.is_probe(body):
+            verified = _verify(hook, target, headers, body)
+            if (answer := hook.scheme.handshake(verified.delivery)) is None:
+                has_time = hook.scheme.read(headers, body).timestamp is not None
+                await self._hand_over(hook, agent, verified, has_time, bucket)
         await PlainTextResponse(answer)(scope, receive, send)
 
     def _find(self, target: paths.Target, http_method: str) -> Webhook:
@@ -71,8 +73,8 @@ class Webhooks:
         (delivery, fingerprints), method = verified, hook.method
         arguments = method.signature.pack([delivery], {})
         check_size(arguments.positional[0], "The webhook, as stored,", self._limits.state_bytes)
-        if has_time:
-            await self._tie_to(f"{agent}/{method.name}", fingerprints)
+        seconds = inbox.REPLAY_SECONDS if has_time else _TIED_WITHOUT_TIME_SECONDS
+        await self._tie_to(f"{agent}/{method.name}", fingerprints, seconds)
         await self._access_control.admit_signed(agent, bucket)
         # GitHub signs no time and no id, so only the signature shows a replay under a new id.
         marks = [delivery.id] if has_time else [delivery.id, *fingerprints]
@@ -83,12 +85,12 @@ class Webhooks:
         if isinstance(result, Failure):
             raise from_failure(result)
 
-    async def _tie_to(self, address: str, fingerprints: list[str]) -> None:
+    async def _tie_to(self, address: str, fingerprints: list[str], seconds: int) -> None:
         """No sender signs the URL, so a request would be just as valid for any other agent."""
         app_store = self._access_control.vault.app_store
         for each in fingerprints:
             name = f"webhook:{short_hash(each)}"
-            if not await app_store.add_to_set(name, short_hash(address), 1, inbox.REPLAY_SECONDS):
+            if not await app_store.add_to_set(name, short_hash(address), 1, seconds):
                 raise UserError("This request has been sent to another URL already.", status=409)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import hmac
+import re
 import time
 from abc import ABC, abstractmethod
 from base64 import b64decode, b64encode
@@ -15,6 +16,8 @@ from actors.observability.masking import hide
 from actors.security.secrets import Secret
 
 TOLERANCE_SECONDS = 300
+
+_SSL_CHECK = re.compile(rb"(token=\w{0,100}&)?ssl_check=1(&token=\w{0,100})?")
 
 Headers = Mapping[str, str]
 """Their names are in lower case."""
@@ -88,6 +91,10 @@ class Scheme(ABC):
         """The answer, if this request only tests the URL. No handler then runs."""
         return None
 
+    def is_probe(self, body: bytes) -> bool:
+        """Whether it is an unsigned test of the connection, which gets an empty answer."""
+        return False
+
     def _listed(self, secrets: Secrets) -> Sequence[str | Secret]:
         return secrets if isinstance(secrets, list | tuple) and secrets else [secrets]  # type: ignore[list-item]
 
@@ -115,6 +122,9 @@ class Slack(Scheme):
 
     def handshake(self, delivery: Delivery) -> str | None:
         return text_at(delivery.data, "challenge") if delivery.type == "url_verification" else None
+
+    def is_probe(self, body: bytes) -> bool:
+        return bool(_SSL_CHECK.fullmatch(body))
 
 
 class GitHub(Scheme):

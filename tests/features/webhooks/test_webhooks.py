@@ -107,6 +107,24 @@ async def test_a_request_is_valid_at_one_url(roost):
     assert not await roost.store.exists("hooked/b")
 
 
+async def test_a_github_event_stays_tied_to_its_url(roost):
+    assert await post(roost, "github", signed("github", 1)) == 200
+    await roost.advance(29 * 24 * 3600)
+
+    assert await post(roost, "github", signed("github", 1, id="new"), "b") == 409
+    assert await post(roost, "github", signed("github", 2), "b") == 200
+    assert (await seen(roost), await seen(roost, "b")) == ([1], [2])
+
+
+async def test_slacks_test_of_the_certificate_needs_no_signature_and_runs_nothing(roost):
+    for body in ("ssl_check=1&token=gIkuvaNzQIHg97", "token=gIkuvaNzQIHg97&ssl_check=1"):
+        assert await post(roost, "slack", {"content": body}) == 200
+        assert await post(roost, "slack", {"content": f"{body}&command=/pay"}) == 401
+        assert await post(roost, "github", {"content": body}) == 401
+
+    assert not await roost.store.exists("hooked/a")
+
+
 async def test_a_github_replay_with_a_new_id_or_the_other_secret_is_dropped(roost):
     for options in ({}, {"id": "new"}, {"id": "newer", "secret": OTHER_SECRET}):
         assert await post(roost, "github", signed("github", 1, **options)) == 200
