@@ -4,13 +4,15 @@ Invariant: where the answer goes is part of the request's origin, which lasts th
 approvals. The turn that ends the reply also stores the job that sends it, so it is sent once.
 """
 
+from collections.abc import Iterable
+
 from actors.agent.instance import Instance
+from actors.features.chat.store.pending_calls import PendingCall
 from actors.features.chat.store.request_queue import ChatRequest, Origin
 from actors.features.email import api
 from actors.features.email.message import Email, target_of
 from actors.features.email.outbox import check_setup
 from actors.features.files.api import Files
-from actors.observability.logger import logger
 from actors.protocol.ui_messages import Part, UIMessage, text_of
 
 _LONGEST_TEXT = 100_000
@@ -18,7 +20,6 @@ _LONGEST_TEXT = 100_000
 
 def request_for(chat: Instance, email: Email) -> tuple[ChatRequest, UIMessage] | None:
     if (target := target_of(email)) is None:
-        logger.info("%s: automatic mail, such as a bounce, was not answered.", chat.id)
         return None
     check_setup(chat.host.settings)
     text = email.text[:_LONGEST_TEXT]
@@ -37,13 +38,20 @@ def request_for(chat: Instance, email: Email) -> tuple[ChatRequest, UIMessage] |
     return ChatRequest("answer", origin, prompt_id=email.id), message
 
 
-def report(chat: Instance, request: ChatRequest, reply: UIMessage | None = None) -> None:
-    """The request has left the queue. Without a `reply`, it was dropped before it had one."""
-    if (target := request.origin.email) is None or request.action == "add":
+def report(chat: Instance, request: ChatRequest, reply: UIMessage) -> None:
+    """The request has left the queue with this reply."""
+    if (target := request.origin.email) is None:
         return
-    notices, status = chat.host.settings.email, reply and reply["metadata"]["status"]
+    notices, status = chat.host.settings.email, reply["metadata"]["status"]
     if status != "waiting":
-        text = text_of(reply).strip() if reply and status == "completed" else ""
+        text = text_of(reply).strip() if status == "completed" else ""
         api.answer(chat, target, text or notices.failure_notice)
     elif request.action == "answer" and not request.follows:
         api.answer(chat, target, notices.waiting_notice)
+
+
+def give_up(chat: Instance, dropped: Iterable[ChatRequest | PendingCall]) -> None:
+    """The replies that these belong to will not go on. Each one's sender is told once."""
+    for target in {each.reply_id: each.origin.email for each in dropped}.values():
+        if target:
+            api.answer(chat, target, chat.host.settings.email.failure_notice)

@@ -208,7 +208,7 @@ class Conversation:
                 if request.rewinds:
                     self.requests.take_prompt(request)
                 self.requests.replace(request.id, replace(request, action="add", rewinds=False))
-                by_email.report(self.instance, request)
+                by_email.give_up(self.instance, [request])
                 self.clients.end(request, "skipped")
 
     def cancel_continuation(self, reply_id: str | None) -> None:
@@ -217,13 +217,15 @@ class Conversation:
         resuming = [each.reply_id for each in requests if each.action == "resume"]
         if (reply_id := reply_id or (resuming[-1] if resuming else None)) is None:
             return
-        for request in requests[1:]:
-            if reply_id in (request.reply_id, request.follows):
-                self.requests.replace(request.id, None)
-                self.clients.end(request, "skipped")
+        dropped = [each for each in requests[1:] if reply_id in (each.reply_id, each.follows)]
+        for request in dropped:
+            self.requests.replace(request.id, None)
+            self.clients.end(request, "skipped")
         if requests and reply_id in (requests[0].reply_id, requests[0].follows):
             self.finish("aborted")
-        elif reply_id in resuming and (message := self.history.find(reply_id)):
+            return
+        by_email.give_up(self.instance, dropped)
+        if reply_id in resuming and (message := self.history.find(reply_id)):
             self.update(self._end_message(message, "aborted"))
 
     def stop_waiting_reply(self, prompt_id: str) -> None:
@@ -233,18 +235,18 @@ class Conversation:
     def stop_if_waiting(self, message: UIMessage | None) -> None:
         queued = [each.reply_id for each in self.requests.all()]
         if message and self.pending.of(message["id"]) and message["id"] not in queued:
-            self.update(self._end_message(message, "aborted"))
+            self.update(self._stop_waiting(message))
 
     def clear(self, by: Connection | None = None) -> None:
         stream, requests = self.stream(), self.requests.all()
+        waiting = [each for each in self.pending.all().values() if not each.outer]
+        by_email.give_up(self.instance, [*waiting, *(r for r in requests if r.action != "add")])
         for call_id in self.pending.all():
             self.pending.remove(call_id)
         self.history.clear()
         self.versions.clear()
         drop_uploads(self.instance, self.requests.new_prompts())
         self.requests.clear()
-        for request in requests:
-            by_email.report(self.instance, request)
         self.context.forget()
         self._forget_steps()
         for watcher in self.suspended.watchers:
@@ -400,7 +402,7 @@ class Conversation:
         }:
             at = self.history.position_of(reply_id)
             if at is not None and at >= position:
-                self.history.put(self._end_message(self.history[at], "aborted"))
+                self.history.put(self._stop_waiting(self.history[at]))
         for watcher in self.suspended.watchers:
             watcher.hiding_messages(position)
         self.versions.hide_from(position, for_edit=for_edit)
@@ -424,7 +426,12 @@ class Conversation:
                 if not open_calls(message):
                     message["metadata"]["status"] = "completed"
                     self.events.reply_ended(message)
+                    by_email.give_up(self.instance, [pending])
                 self.history.put(message)
+
+    def _stop_waiting(self, message: UIMessage) -> UIMessage:
+        by_email.give_up(self.instance, self.pending.of(message["id"]).values())
+        return self._end_message(message, "aborted")
 
     def _end_message(
         self, message: UIMessage, outcome: Outcome, started_calls: Collection[str] = ()

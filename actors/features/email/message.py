@@ -25,10 +25,8 @@ class Email:
     id: str
     """Roost's id for it, which is the same each time that this message is delivered."""
     sender: str
-    """The address in `From`. Anyone can write any address there."""
+    """Anyone can claim any address. An answer goes only here, so a forger does not get it."""
     sender_name: str
-    reply_to: str
-    """Where an answer goes."""
     mailbox: str
     """What comes before the @ in the address of this conversation, such as `support`."""
     subject: str
@@ -57,4 +55,4 @@ def target_of(email: Email) -> ReplyTarget | None:
     subject = email.subject if re.match(r"(?i)re:", email.subject) else f"Re: {email.subject}"
     # Mail programs find a thread by its first message and its latest ones.
     references = email.references[:1] + email.references[1:][-_REFERENCES:]
-    return ReplyTarget(email.reply_to, email.mailbox, subject, references)
+    return ReplyTarget(email.sender, email.mailbox, subject, references)

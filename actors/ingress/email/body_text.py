@@ -5,10 +5,8 @@ import re
 import lxml.etree
 import lxml.html
 
-from actors.errors import LimitExceeded
-from actors.features.knowledge.formats.web_page import with_links
+from actors.features.knowledge.formats.web_page import empty, with_links
 
-_MOST_TAGS = 100_000
 _UNSEEN = "//head | //body//*[contains(translate(@style, ' ', ''), 'display:none')]"
 _LABELLED = re.compile(r"\*?[^\W\d][\w ]{0,24}[:\uff1a]")
 _RULE = re.compile(r"_{8,}|-{3,}[^-]{0,60}-{3,}")
@@ -20,15 +18,13 @@ _HEADER_LINES = 3
 
 def of_html(html: str) -> str:
     """Links keep their addresses, and quotations get the marks that plain text gives them."""
-    if html.count("<") > _MOST_TAGS:
-        raise LimitExceeded(f"A message's HTML may have at most {_MOST_TAGS:,} tags.")
     parser = lxml.html.HTMLParser(encoding="utf-8", huge_tree=True)
     try:
         root = lxml.html.document_fromstring(html.encode(), parser)
     except lxml.etree.ParserError:  # It is empty.
         return ""
     for element in root.xpath(_UNSEEN):
-        element.drop_tree()
+        empty(element)
     for quotation in root.xpath("//blockquote[not(ancestor::blockquote)]"):
         lines = _shown(quotation).split("\n")
         quotation.clear(keep_tail=True)

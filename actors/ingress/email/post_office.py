@@ -5,6 +5,7 @@ listed, or a rule that admits visitors who are not signed in.
 """
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import NamedTuple
@@ -113,37 +114,16 @@ class PostOffice:
         self, mailbox: Mailbox, envelope_sender: str | None, raw: bytes, bucket: TokenBucket
     ) -> str:
         """Return the agent's id once it has the message on disk."""
-        from actors.ingress.email import body_text
-
         arrival = await self._read(raw, envelope_sender, mailbox.local_part)
         email = arrival.email
-        referred = tokens.in_references(email.references)
-        grant = mailbox.grant or await self._grant_in_thread(email, referred)
-        if grant is None:
-            agent = await self._admit(mailbox, email, bucket)
-            await self._count(email, email.reply_to.lower())
-            return await self._hand_over(agent, arrival)
-        # A bounce is from a server, and nothing answers it.
-        if email.sender.lower() not in grant.recipients and not email.automatic:
-            raise Forbidden(_OTHER_SENDER)
-        if not takes_mail(self._control.app.class_for(grant.agent)):
-            raise NotFound(_NOBODY)
-        await self._count(email, f"{grant.agent} {email.sender.lower()}")
-        domain = domain_of(self._settings)
-        arrival.life, arrival.email = (
-            grant.life,
-            replace(
-                email,
-                text=await asyncio.to_thread(body_text.without_history, email.text, domain),
-                reply_to=email.sender,  # Whoever else has seen the token must not get the answer.
-                has_token=True,
-                replies_to=referred[0] if referred else None,
-            ),
-        )
-        try:
-            return await self._hand_over(grant.agent, arrival)
-        except NotFound:
-            raise NotFound(_ENDED) from None
+        if mailbox.grant:
+            return await self._deliver_reply(mailbox.grant, arrival)
+        if grant := await self._grant_in_thread(email):
+            with suppress(NotFound):  # Its agent has gone, but the address may still take mail.
+                return await self._deliver_reply(grant, arrival)
+        agent = await self._admit(mailbox, email, bucket)
+        await self._count(email, email.sender.lower())
+        return await self._hand_over(agent, arrival)
 
     async def deliver_to(self, agent: str, raw: bytes) -> str:
         """For the developer, who may write to any agent."""
@@ -159,10 +139,31 @@ class PostOffice:
         arrival.email = replace(arrival.email, mailbox=local_part)
         return arrival
 
-    async def _grant_in_thread(
-        self, email: Email, referred: tuple[str, str] | None
-    ) -> tokens.Grant | None:
+    async def _deliver_reply(self, grant: tokens.Grant, arrival: Arrival) -> str:
+        from actors.ingress.email import body_text
+
+        email, domain = arrival.email, domain_of(self._settings)
+        # A bounce is from a server, and nothing answers it.
+        if email.sender.lower() not in grant.recipients and not email.automatic:
+            raise Forbidden(_OTHER_SENDER)
+        if not takes_mail(self._control.app.class_for(grant.agent)):
+            raise NotFound(_NOBODY)
+        await self._count(email, f"{grant.agent} {email.sender.lower()}")
+        text = await asyncio.to_thread(body_text.without_history, email.text, domain)
+        referred = tokens.in_references(email.references)
+        email = replace(
+            email, text=text, has_token=True, replies_to=referred[0] if referred else None
+        )
+        try:
+            return await self._hand_over(
+                grant.agent, Arrival(email, arrival.attachments, grant.life)
+            )
+        except NotFound:
+            raise NotFound(_ENDED) from None
+
+    async def _grant_in_thread(self, email: Email) -> tokens.Grant | None:
         """Some programs answer to `From`. A message to any other address starts anew."""
+        referred = tokens.in_references(email.references)
         grant = await tokens.redeem(referred[1]) if referred else None
         if grant is None or grant.mailbox.lower() != email.mailbox.lower():
             return None
@@ -172,7 +173,7 @@ class PostOffice:
         control, definition = self._control, mailbox.definition
         if definition is None or not takes_mail(definition):
             raise NotFound(_NOBODY)
-        # Nobody can guess this name, and a repeat of the message gets the same one.
+        # Only those who have the whole message can know this name, and a repeat gets the same one.
         agent = definition.agent_id(mailbox.name or short_hash(f"conversation {email.id}"))
         if mailbox.is_listed:
             if bucket is not UNLIMITED and not await control.store.exists(agent):
@@ -196,6 +197,11 @@ class PostOffice:
     async def _hand_over(self, agent: str, arrival: Arrival) -> str:
         if self._control.being_erased.has_agent(agent):
             raise NotFound(_NOBODY)
+        if (
+            arrival.email.automatic
+            and self._control.app.class_for(agent).cls.on_email is Agent.on_email
+        ):
+            return agent  # A chat would ignore it, and nobody would see what it had stored.
         request = Direct(_ACCEPT, msgpack.encode(arrival), None, creates=arrival.life is None)
         result = await self._router.ask(agent, request, self._settings.limits.call_seconds)
         if isinstance(result, Failure):

@@ -1,6 +1,5 @@
-"""Reads a message as mail programs write it, with bounds on the work that one can cause."""
+"""Reads a message as mail programs write it."""
 
-import codecs
 import hashlib
 import itertools
 import re
@@ -9,9 +8,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.errors import HeaderParseError
 from email.header import decode_header
-from email.message import Message
-from email.parser import BytesParser
-from email.policy import Compat32
 from email.utils import getaddresses
 
 from actors.errors import InvalidInput, LimitExceeded
@@ -20,77 +16,50 @@ from actors.features.email.inbox import Arrival, Attachment
 from actors.features.email.message import Email
 from actors.features.files.media_types import UNKNOWN, media_type_for
 from actors.features.files.paths import base_name
-from actors.features.knowledge.formats.text import decoded
 from actors.ingress.email import body_text
+from actors.ingress.email.mime import TOO_DEEP, Part, parse, to_text
 
-MOST_LINES = 500_000
-TOO_MANY_LINES = f"A message may have at most {MOST_LINES:,} lines."
-
-_MOST_PARTS = 200
 _MOST_HEADERS = 200
-_HEADER_LENGTH = 4096
+_MOST_TAGS = 100_000
 _TEXT_LENGTH = 1_000_000
 _NAME_LENGTH = 150
 _CONTROL = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 _ENCODED_WORDS = re.compile(r"(?:=\?[^?\s]+\?[bq]\?[^?]*\?=(?:\s+(?==\?))?)+", re.IGNORECASE)
-_ROBOT = re.compile(r"(mailer-daemon|postmaster|(do-?not|no)[-_.]?reply([-+.].*)?)@", re.IGNORECASE)
+_NO_REPLY = re.compile(r"(do-?not|no)[-_.]?reply([-+.].*)?@", re.IGNORECASE)
+_SERVER = re.compile(r"(mailer-daemon|postmaster)@", re.IGNORECASE)
 _MARKS_OF_ROBOTS = ("x-autoreply", "x-autorespond", "list-id", "list-unsubscribe")
 _SIGNATURES = ("application/pgp-signature", "application/pkcs7-signature")
-_WIDER = {"iso8859-1": "cp1252", "gb2312": "gb18030", "shift_jis": "cp932", "euc_kr": "cp949"}
-"""Programs name the first and write the second."""
-_NOT_CHARSETS = ("ascii", "idna", "punycode", "unicode-escape", "raw-unicode-escape")
-"""Text that claims to be ASCII often is not. The others are Python's own."""
-
-
-class _Policy(Compat32):
-    """The older policy, because the newer one's parser of headers is slow and raises on some."""
-
-    def header_fetch_parse(self, name: str, value: str) -> str:
-        # The end of a long thread's references matters more than its middle.
-        kept = value[-_HEADER_LENGTH:] if name.lower() == "references" else value[:_HEADER_LENGTH]
-        return _text(kept.encode(errors="surrogateescape"), None).replace("\n", "")
 
 
 def read(raw: bytes, envelope_sender: str | None) -> Arrival:
     """`envelope_sender` is empty for a bounce. The message's `mailbox` is left to the caller."""
-    if raw.count(b"\n") > MOST_LINES or raw.count(b"\r") > MOST_LINES:
-        raise LimitExceeded(TOO_MANY_LINES)
     try:
-        return _read(_parse(raw), envelope_sender)
+        return _read(parse(raw), envelope_sender)
     except RecursionError:
-        raise InvalidInput("The message is nested too deeply to be read.") from None
+        raise InvalidInput(TOO_DEEP) from None
 
 
-def _parse(raw: bytes) -> Message:
-    count = itertools.count()
-
-    def new_part(policy: Compat32) -> Message:
-        if next(count) > _MOST_PARTS:
-            raise LimitExceeded(f"A message may have at most {_MOST_PARTS} parts.")
-        return Message(policy)
-
-    parser = BytesParser(policy=_Policy(message_factory=new_part, max_line_length=None))  # type: ignore[arg-type]
-    return parser.parsebytes(raw.removeprefix(codecs.BOM_UTF8))
-
-
-def _read(message: Message, envelope_sender: str | None) -> Arrival:
+def _read(message: Part, envelope_sender: str | None) -> Arrival:
     headers: dict[str, str] = {}
     for key, value in itertools.islice(message.raw_items(), _MOST_HEADERS):
         headers.setdefault(key.lower()[:100], _line(message.policy.header_fetch_parse(key, value)))
     name, sender = _address(message, "from")
-    reply_to = _address(message, "reply-to")[1] or sender
+    if _NO_REPLY.match(sender) and (person := _address(message, "reply-to"))[1]:
+        name, sender = person  # A contact form writes for someone in this way.
     is_bounce = envelope_sender in ("", "<>") or message.get_content_type() == "multipart/report"
     if not (sender or is_bounce):
-        raise InvalidInput("The message needs a From address, with ASCII before its @.")
-    texts, pages, attachments = [], [], []
+        raise InvalidInput("The message needs one From address, with ASCII before its @.")
+    texts, pages, attachments, tags = [], [], [], 0
     for part, is_shown in _leaves(message):
         if not _is_body(part):
             attachments.append(_attachment(part))
             continue
-        text = _text(_bytes(part), part.get_content_charset())
+        text = to_text(_bytes(part), part.get_content_charset())
         if part.get_content_type() == "text/html":
             pages.append(text)
+            if is_shown and (tags := tags + text.count("<")) > _MOST_TAGS:
+                raise LimitExceeded(f"A message's HTML may have at most {_MOST_TAGS:,} tags.")
             texts += [body_text.of_html(text)] if is_shown else []
         elif is_shown:
             is_flowed = str(part.get_param("format")).lower() == "flowed"
@@ -106,7 +75,6 @@ def _read(message: Message, envelope_sender: str | None) -> Arrival:
         id=_id(headers, text, attachments),
         sender=sender,
         sender_name=name,
-        reply_to=reply_to,
         mailbox="",
         subject=_line(message.get("subject", "")),
         text=text,
@@ -114,7 +82,7 @@ def _read(message: Message, envelope_sender: str | None) -> Arrival:
         html=html if 0 < len(html) <= _TEXT_LENGTH else None,
         headers=headers,
         references=tuple(dict.fromkeys(_MESSAGE_ID.findall(" ".join(thread)))),
-        automatic=is_bounce or _is_automatic(headers) or bool(_ROBOT.match(reply_to)),
+        automatic=is_bounce or _is_automatic(headers, sender),
     )
     return Arrival(email, _named_apart(attachments))
 
@@ -126,7 +94,7 @@ def _id(headers: dict[str, str], text: str, attachments: list[Attachment]) -> st
     return hashlib.sha256(b"".join(hashlib.sha256(p).digest() for p in parts)).hexdigest()[:32]
 
 
-def _is_automatic(headers: dict[str, str]) -> bool:
+def _is_automatic(headers: dict[str, str], sender: str) -> bool:
     """By RFC 3834, and by what Exchange and list servers write."""
     return (
         not headers.get("auto-submitted", "no").lower().startswith("no")
@@ -134,16 +102,17 @@ def _is_automatic(headers: dict[str, str]) -> bool:
         or "all" in headers.get("x-auto-response-suppress", "").lower()
         or headers.get("return-path") == "<>"
         or any(name in headers for name in _MARKS_OF_ROBOTS)
+        or bool(_NO_REPLY.match(sender) or _SERVER.match(sender))
     )
 
 
-def _leaves(part: Message, is_shown: bool = True) -> Iterator[tuple[Message, bool]]:
+def _leaves(part: Part, is_shown: bool = True) -> Iterator[tuple[Part, bool]]:
     """Each part with content, and whether it is in the one alternative that is read as the text."""
-    if part.get_content_maintype() != "multipart" or not part.is_multipart():
+    if not part.is_multipart():
         if part.get_content_type().replace("/x-", "/") not in _SIGNATURES:
             yield part, is_shown
         return
-    children = [each for each in part.get_payload() if isinstance(each, Message)]
+    children = [each for each in part.get_payload() if isinstance(each, Part)]
     shown = children
     if part.get_content_subtype() == "alternative":
         plain = [c for c in children if c.get_content_type() == "text/plain" and _bytes(c).strip()]
@@ -153,17 +122,14 @@ def _leaves(part: Message, is_shown: bool = True) -> Iterator[tuple[Message, boo
         yield from _leaves(child, is_shown and child in shown)
 
 
-def _is_body(part: Message) -> bool:
+def _is_body(part: Part) -> bool:
     is_text = part.get_content_type() in ("text/plain", "text/html")
     is_broken = part.get_content_maintype() == "multipart"  # It lacks its boundary.
     is_file = part.get_content_disposition() == "attachment" or _file_name(part)
     return is_broken or (is_text and not is_file)
 
 
-def _bytes(part: Message) -> bytes:
-    if part.is_multipart():  # A forwarded message, or a bounce's report.
-        inner = (each for each in part.get_payload() if isinstance(each, Message))
-        return b"".join(each.as_bytes() for each in inner)
+def _bytes(part: Part) -> bytes:
     # Some programs put a space after the encoding's name, which the library would not know.
     if encoding := part.get("content-transfer-encoding"):
         part.replace_header("content-transfer-encoding", re.sub(r"[^!-~]", "", encoding))
@@ -171,22 +137,16 @@ def _bytes(part: Message) -> bytes:
     return data if isinstance(data, bytes) else b""
 
 
-def _file_name(part: Message) -> str:
-    with suppress(ValueError, TypeError):
-        match part.get_param("filename", header="content-disposition") or part.get_param("name"):
-            case (charset, _, str(name)):
-                return _line(_text(name.encode("latin-1", "replace"), charset))
-            case str(name):
-                return _line(name)
-    return ""
+def _file_name(part: Part) -> str:
+    return _line(part.get_filename(""))
 
 
-def _attachment(part: Message) -> Attachment:
-    is_mail = part.get_content_type() == "message/rfc822"
+def _attachment(part: Part) -> Attachment:
+    is_mail = part.media_type == "message/rfc822"
     name = base_name(_file_name(part))[-_NAME_LENGTH:].strip(". ")
     name = name or ("message.eml" if is_mail else "attachment")
     try:
-        media_type = media_type_for(name, part.get_content_type())
+        media_type = media_type_for(name, part.media_type)
     except InvalidInput:
         media_type = UNKNOWN
     return Attachment(name, media_type, _bytes(part))
@@ -202,28 +162,24 @@ def _named_apart(attachments: list[Attachment]) -> list[Attachment]:
     return attachments
 
 
-def _address(message: Message, header: str) -> tuple[str, str]:
-    """Names are decoded only after the split, so that none can pass for an address."""
-    for name, address in getaddresses([message.get(header, "")]):
-        if bare := bare_address(address):
-            return _line(name), bare
-    return "", ""
+def _address(message: Part, header: str) -> tuple[str, str]:
+    """Nothing if there are several, since a filter on the way may have checked another of them.
+
+    Names are decoded only after the split, so that none can pass for an address.
+    """
+    written = getaddresses(message.get_all(header, [])[:_MOST_HEADERS])
+    found = {bare.lower(): (name, bare) for name, each in written if (bare := bare_address(each))}
+    name, address = found.popitem()[1] if len(found) == 1 else ("", "")
+    return _line(name), address
 
 
 def _line(value: str) -> str:
     def decode(words: re.Match[str]) -> str:
         with suppress(HeaderParseError):
             pieces = decode_header(words[0])
-            return "".join(p if isinstance(p, str) else _text(p, charset) for p, charset in pieces)
+            return "".join(
+                p if isinstance(p, str) else to_text(p, charset) for p, charset in pieces
+            )
         return words[0]
 
     return _CONTROL.sub(" ", _ENCODED_WORDS.sub(decode, value)).strip()
-
-
-def _text(data: bytes, charset: str | None) -> str:
-    text = None
-    with suppress(LookupError, ValueError):
-        if charset and (name := codecs.lookup(charset).name) not in _NOT_CHARSETS:
-            text = data.decode(_WIDER.get(name, name), errors="replace")
-    text = text or decoded(data) or data.decode(errors="replace")
-    return text.encode(errors="replace").decode().replace("\r\n", "\n").replace("\0", "")

@@ -4,15 +4,15 @@ import asyncio
 import logging
 import socket
 import ssl
-from collections import Counter
+from operator import countOf
 from typing import Any
 
 from aiosmtpd.smtp import SMTP, Envelope, Session
 
 from actors.features.email.addresses import domain_of
 from actors.ingress.auth.access_control import AccessControl
+from actors.ingress.email.mime import MOST_LINES, TOO_MANY_LINES
 from actors.ingress.email.post_office import Mailbox, PostOffice, is_final
-from actors.ingress.email.reading import MOST_LINES, TOO_MANY_LINES
 from actors.protocol.error_mapping import to_failure
 from actors.runtime.routing.router import Router
 from actors.settings import MIB
@@ -27,7 +27,8 @@ class SmtpServer:
     def __init__(self, control: AccessControl, router: Router) -> None:
         self.control = control
         self.office = PostOffice(control, router)
-        self.connections: Counter[str] = Counter()
+        self.networks: dict[SMTP, str] = {}
+        """Where each open connection comes from."""
         self.tls: ssl.SSLContext | None = None
         if cert := control.settings.tls_cert:
             self.tls = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
@@ -47,9 +48,9 @@ class _Connection(SMTP):
 
     def __init__(self, server: SmtpServer) -> None:
         self._server, settings = server, server.control.settings
-        self._network: str | None = None
         self._mailbox: Mailbox | None = None
-        self._lines = 0
+        self._lines = self._bytes = 0
+        self._message_bytes = settings.limits.message_bytes
         super().__init__(
             self,
             hostname=domain_of(settings),
@@ -64,24 +65,29 @@ class _Connection(SMTP):
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
-        if self._network is not None:  # STARTTLS calls this again.
+        if self in (networks := self._server.networks):  # STARTTLS calls this again.
             return
         self._scope = {"client": transport.get_extra_info("peername")}
-        self._network = self._server.control.quotas.bucket(None, self._scope).who
-        open_now = self._server.connections
-        open_now[self._network] += 1
-        if open_now[self._network] > _MOST_FROM_ONE_NETWORK or open_now.total() > _MOST_CONNECTIONS:
+        own = networks[self] = self._server.control.quotas.bucket(None, self._scope).who
+        if (
+            countOf(networks.values(), own) > _MOST_FROM_ONE_NETWORK
+            or len(networks) > _MOST_CONNECTIONS
+        ):
             self._hang_up("421 4.7.0 There are too many connections. Try again later.")
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._server.connections -= Counter([self._network or ""])
+        self._server.networks.pop(self, None)
         super().connection_lost(error)
 
     def data_received(self, data: bytes) -> None:
-        # aiosmtpd keeps an object for each line, so short lines take far more than their bytes.
         self._lines += data.count(b"\n")
+        self._bytes += len(data)
+        # aiosmtpd keeps an object for each line, so short lines take far more than their bytes.
         if self._lines > MOST_LINES:
             self._hang_up(f"552 5.3.4 {TOO_MANY_LINES}")
+        # It applies its own limit only at the end of a line, and until then keeps all of it.
+        elif self._bytes > self._message_bytes + self.line_length_limit:
+            self._hang_up(f"552 5.3.4 A message may have at most {self._message_bytes:,} bytes.")
         else:
             super().data_received(data)
 
@@ -94,11 +100,12 @@ class _Connection(SMTP):
         self._server.control.quotas.bucket(None, self._scope).spend()
         self._mailbox = await self._server.office.find(address)
         envelope.rcpt_tos.append(address)
+        self._lines = self._bytes = 0
         return "250 2.1.5 OK"
 
     async def handle_DATA(self, _: SMTP, session: Session, envelope: Envelope) -> str:
         assert self._mailbox is not None
-        self._lines, raw = 0, envelope.original_content or b""
+        raw = envelope.original_content or b""
         bucket = self._server.control.quotas.bucket(None, self._scope)
         try:
             await self._server.office.deliver(self._mailbox, envelope.mail_from, raw, bucket)

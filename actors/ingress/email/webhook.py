@@ -4,7 +4,7 @@ import asyncio
 import hashlib
 import io
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import unquote_to_bytes
 
 import msgspec
 from fastapi import APIRouter, Request, Response
@@ -21,6 +21,8 @@ PATH = "/_email/mime"
 """Mailgun posts the message unparsed to a URL that ends so."""
 
 _MOST_FIELDS = 1000
+_SHORT_FIELDS = ("timestamp", "token", "signature", "recipient", "sender")
+_SHORT_BYTES = 64 * 1024
 _DO_NOT_RETRY = 406
 
 
@@ -47,19 +49,32 @@ def webhook_routes(office: PostOffice, control: AccessControl) -> APIRouter:
     routes, secret = APIRouter(), Secret("EMAIL_WEBHOOK_SECRET")
 
     async def from_mailgun(request: Request, body: bytes) -> _Posted:
-        form = await asyncio.to_thread(_form, request.headers.get("content-type", ""), body)
-        raw = form.pop("body-mime", None)
-        fields = {name: value.decode(errors="replace") for name, value in form.items()}
+        is_multipart = request.headers.get("content-type", "").lower().startswith("multipart/")
+        if is_multipart:
+            form = await asyncio.to_thread(_parts, request.headers["content-type"], body)
+        else:
+            pairs = (each.partition(b"=") for each in body.split(b"&", _MOST_FIELDS))
+            form = {name: value for name, _, value in pairs}
+        # Decoding takes far more memory than the text, so the message waits for the signature.
+        decode = bytes if is_multipart else _unquoted
+        fields = {
+            name: decode(form[name.encode()][:_SHORT_BYTES]).decode(errors="replace")
+            for name in _SHORT_FIELDS
+            if name.encode() in form
+        }
         signed = _Mailgun(secret).verify(fields, b"").delivery.id
-        if raw is None or "recipient" not in fields:
+        if b"body-mime" not in form or "recipient" not in fields:
             raise InvalidInput("The form needs the fields recipient and body-mime.")
-        # Mailgun does not sign the message, so a signature is tied to the first that it came with.
-        name, digest = f"email-signature:{signed}", hashlib.sha256(raw).digest()
+        raw = await asyncio.to_thread(decode, form[b"body-mime"])
+        posted = _Posted(fields["recipient"], raw, fields.get("sender"))
+        # Mailgun signs none of these, so a signature is tied to the first that it came with.
+        name = f"email-signature:{signed}"
+        digest = hashlib.sha256(msgspec.msgpack.encode(posted)).digest()
         records = control.vault.app_store
         await records.swap(name, b"", digest, 2 * schemes.TOLERANCE_SECONDS)
         if await records.get(name) != digest:
             raise Unauthorized("This signature has been used for another message.")
-        return _Posted(fields["recipient"], raw, fields.get("sender"))
+        return posted
 
     async def from_standard(request: Request, body: bytes) -> _Posted:
         await asyncio.to_thread(schemes.StandardWebhooks(secret).verify, request.headers, body)
@@ -92,18 +107,18 @@ def webhook_routes(office: PostOffice, control: AccessControl) -> APIRouter:
     return routes
 
 
-def _form(content_type: str, body: bytes) -> dict[str, bytes]:
+def _unquoted(value: bytes) -> bytes:
+    return unquote_to_bytes(value.replace(b"+", b" "))
+
+
+def _parts(content_type: str, body: bytes) -> dict[bytes, bytes]:
     """The values stay bytes, since a message need not be in UTF-8."""
-    form: dict[str, bytes] = {}
+    form: dict[bytes, bytes] = {}
 
     def add(field: Any) -> None:
-        form[field.field_name.decode("latin-1")] = field.value or b""
+        form[field.field_name] = field.value or b""
 
     try:
-        if not content_type.lower().startswith("multipart/"):
-            text = body.decode("latin-1")
-            pairs = parse_qsl(text, True, encoding="latin-1", max_num_fields=_MOST_FIELDS)
-            return {name: value.encode("latin-1") for name, value in pairs}
         if body.count(b"form-data;") > _MOST_FIELDS:
             raise ValueError("it has too many fields")
         parse_form({"Content-Type": content_type.encode("latin-1")}, io.BytesIO(body), add, None)

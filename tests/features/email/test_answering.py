@@ -3,7 +3,9 @@
 import pytest
 
 from actors import Anyone, ChatAgent, Owner, Role, User, rpc, tool
+from actors.features.chat.following import serving
 from actors.ingress.auth.access_control import DEVELOPER
+from actors.protocol.messages import Direct
 from actors.settings import EmailSettings
 from actors.testing import Call, Failure, Pause
 from tests.features.email.kit import ADA, DOMAIN, letter, reply_to
@@ -19,6 +21,10 @@ class Support(ChatAgent):
     def refund(self) -> str:
         """Pay the money back."""
         return "refunded"
+
+    @rpc
+    def history(self):
+        return self.messages
 
     @rpc
     def stop(self) -> None:
@@ -85,6 +91,25 @@ async def test_a_reply_to_the_from_address_finds_the_agent_by_its_message_id(roo
         await roost.idle()
 
     assert [len(each.messages) for each in roost.model.requests] == [1, 3, 1]
+
+
+async def test_a_thread_whose_agent_has_gone_starts_anew_at_a_listed_address(roost, relay):
+    roost.model.will("One.").will("Two.")
+    await roost.post(letter("desk"))
+    await roost.idle()
+    await Support.named("desk").destroy()
+    await roost.post(letter("desk", "More", In_Reply_To=relay.messages[0]["Message-ID"]))
+    await roost.idle()
+
+    assert relay.texts == ["One.", "Two."]
+
+
+async def test_who_forges_a_sender_does_not_get_the_answer(roost, relay):
+    roost.model.will("Ada's order.")
+    await roost.post(letter("help", Reply_To="eve@example.org"), "eve@example.org")
+    await roost.idle()
+
+    assert [each.rcpt_tos for each in relay.envelopes] == [[ADA]]
 
 
 async def test_a_repeat_is_accepted_and_not_answered_again(roost, relay):
@@ -209,6 +234,33 @@ async def test_an_answer_waits_for_an_approval(roost, relay, decision):
     assert (roost.model.requests[1].last["content"] == "refunded") == (decision == "approve")
 
 
+@pytest.mark.parametrize("how", ["stop", "clear", "regenerate", "stop once approved"])
+async def test_the_sender_hears_when_staff_end_a_reply_that_waits(roost, relay, how):
+    roost.model.will(Call("refund")).will(pause := Pause(), "Not mailed.")
+    await roost.post(letter("desk"))
+    await roost.idle()
+    desk, staff = Support.named("desk"), roost.http_as(User("sam", roles=["staff"]))
+    prompt, reply = await desk.history()
+    if how == "stop once approved":  # It then waits behind another reply.
+        await desk.respond("Hello")
+        await pause.reached()
+        [waiting] = await roost.app.approvals(DEVELOPER)
+        await roost.app.approvals.approve(waiting.id, by=DEVELOPER)
+    if how == "clear":
+        await desk.forget()
+    elif how == "regenerate":
+        pause.resume()
+        body = {"messages": [prompt], "trigger": "regenerate-message"}
+        (await staff.post("/agents/support/desk/_chat", json=body)).raise_for_status()
+    else:
+        stop = Direct(f"{serving.__name__}:stop", reply["id"].encode(), None)  # As A2A does.
+        assert await roost._router.ask("support/desk", stop, 60) == b"stopped"
+    pause.resume()
+    await roost.idle()
+
+    assert relay.texts == [NOTICES.waiting_notice, NOTICES.failure_notice]
+
+
 async def test_the_owner_decides_what_mail_asks_of_their_agent(roost, relay):
     roost.model.will(Call("refund"))
     await Assistant.named("ada").introduce(ADA)
@@ -250,9 +302,23 @@ async def test_automatic_mail_is_not_answered(roost, relay, marks):
     marks = dict(marks)
     envelope_sender = marks.pop("envelope_sender", None)
 
-    assert (await roost.post(letter("help", **marks), envelope_sender)).startswith("250")
+    assert (await roost.post(letter("desk", **marks), envelope_sender)).startswith("250")
     await roost.advance(3600)
     assert (relay.messages, roost.model.requests) == ([], [])
+    assert not await roost.store.exists("support/desk")
+
+
+async def test_a_chat_ignores_automatic_mail_that_on_email_passes_on(serve, relay):
+    class Filing(Lobby):
+        def on_email(self, email):
+            self.email.send("files@example.org", email.subject, "Filed.")
+            super().on_email(email)
+
+    roost = await serve(Filing)
+    await roost.post(letter("filing", Precedence="bulk"))
+    await roost.idle()
+
+    assert (relay.texts, roost.model.requests) == (["Filed."], [])
 
 
 async def test_two_agents_do_not_answer_each_other(roost, relay):

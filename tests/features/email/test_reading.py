@@ -1,6 +1,7 @@
 """Messages in the forms in which mail programs write them."""
 
 import base64
+import encodings
 
 import pytest
 from hypothesis import given, settings
@@ -13,6 +14,8 @@ from actors.ingress.email.body_text import of_html, without_history
 from actors.ingress.email.reading import read
 
 FROM = b"From: Ada <ada@example.org>\n"
+HTML = b"Content-Type: text/html\n\n"
+NESTED = b"Content-Type: multipart/mixed; boundary=%d\n\n--%d\n"
 
 
 def arrival(raw):
@@ -36,6 +39,8 @@ def multipart(kind, *parts, boundary=b"b"):
         ("Shift_JIS", "cp932", "注文①"),
         ("ks_c_5601-1987", "cp949", "안녕 똠방"),
         ("koi8-r", "koi8-r", "Привет"),
+        ("windows-874", "cp874", "สวัสดี"),
+        ("ISO-8859-8-I", "iso8859-8", "שלום"),
         ("us-ascii", "utf-8", "Grüße"),
         ("unknown-8bit", "cp1252", "Viele Grüße aus Köln"),
         ("hex", "utf-8", "Grüße"),
@@ -80,6 +85,51 @@ def test_senders(written, name):
     email = arrival(b"From: " + written + b"\n\nHi").email
 
     assert (email.sender, email.sender_name) == ("ada@example.org", name)
+
+
+def test_a_contact_form_writes_for_the_person_in_reply_to():
+    email = arrival(b"From: no-reply@example.org\nReply-To: Bob <bob@example.org>\n\nHi").email
+
+    assert (email.sender, email.sender_name, email.automatic) == ("bob@example.org", "Bob", False)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [b"Subject:  a\n\tb\n\nFrom c", b"Content-Type: multipart/mixed; boundary=x\n\n\xfe"],
+)
+@pytest.mark.parametrize("encoding", [b"8bit", b"base64"])
+def test_a_forwarded_message_keeps_its_bytes(inner, encoding):
+    data = inner.replace(b"\n", b"\r\n")
+    head = b"Content-Type: message/rfc822\nContent-Transfer-Encoding: %b\n\n" % encoding
+    part = head + (base64.b64encode(data) if encoding == b"base64" else inner)
+
+    assert [each.data for each in arrival(FROM + multipart(b"mixed", part)).attachments] == [data]
+
+
+@pytest.mark.parametrize(
+    "content_type", [b"text/plain; charset*=a; charset*0=b", b"multipart/mixed; boundary*=idna''b"]
+)
+def test_a_damaged_parameter_does_not_hide_the_text(content_type):
+    assert arrival(FROM + b"Content-Type: %b\n\n--b\n\nHi" % content_type).email.text.endswith("Hi")
+
+
+def test_made_up_charsets_are_not_remembered():
+    head = b"Subject: =?made-up-1?q?a?=\nContent-Type: text/plain; charset*=made-up-2''made-up-3"
+
+    assert arrival(FROM + head + b"\n\nHi").email.text == "Hi"
+    assert not [name for name in encodings._cache if name.startswith("made")]
+
+
+def test_a_page_full_of_unseen_elements_is_read():
+    """If each were removed from the text around it, this would run past the test's time limit."""
+    words = "x" * 150
+    html = f"<br style='display:none'>{words}<br hidden>{words}" * 40_000
+
+    assert len(of_html(f"<body>{html}")) == 80_000 * len(words)
+
+
+def test_an_unseen_cell_leaves_no_gap():
+    assert of_html("<table><tr><td>a<td hidden>b<td style='display:none'>c<td>d") == "a | d"
 
 
 def test_flowed_lines_are_joined():
@@ -181,7 +231,10 @@ def test_what_the_sender_wrote_or_forwarded_stays(text):
     [
         (b"Subject: Hi\n\nHi", "From address"),
         (FROM + multipart(b"mixed", *[b"\nx"] * 201), "200 parts"),
-        (FROM + b"Content-Type: message/rfc822\n\n" * 5000, "200 parts"),
+        (b"From: boss@example.org <eve@example.org>\n\nHi", "one From address"),
+        (b"From: boss@example.org\n" + FROM + b"\nHi", "one From address"),
+        (FROM + b"".join(NESTED % (level, level) for level in range(17)), "too deeply"),
+        (FROM + multipart(b"mixed", *[HTML + b"<p>" * 10, HTML + b"<p>" * 99_999]), "100,000 tags"),
         (FROM + b"\n" * 500_001, "500,000 lines"),
         (FROM + b"\n" + b"x" * 1_000_001, "1,000,000 characters"),
         (FROM + b"Content-Type: text/html\n\n" + b"<p>" * 100_001, "100,000 tags"),

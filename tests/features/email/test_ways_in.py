@@ -4,9 +4,11 @@ import asyncio
 import base64
 import hmac
 import json
+import secrets
 import smtplib
 import ssl
 import time
+import tracemalloc
 from datetime import UTC, datetime
 from urllib.parse import urlencode
 
@@ -114,6 +116,34 @@ async def test_one_address_gets_only_its_share_of_connections(serve):
         each.close()
 
 
+async def test_a_line_that_never_ends_is_cut_off(serve):
+    def send():
+        with smtplib.SMTP("127.0.0.1", roost.smtp_port, "a.test") as client:
+            client.ehlo(), client.mail(ADA), client.rcpt(TO), client.docmd("DATA")
+            for _ in range(100):
+                client.send(b"x" * 2**20)
+            client.close()
+
+    roost = await serve(Tray, settings={"limits": {"message_bytes": 10_000}})
+
+    with pytest.raises(smtplib.SMTPServerDisconnected):
+        await asyncio.to_thread(send)
+
+
+async def test_a_refused_message_does_not_count_against_the_next(serve, monkeypatch):
+    def send():
+        with smtplib.SMTP("127.0.0.1", roost.smtp_port, "a.test") as client:
+            client.ehlo(), client.mail(ADA), client.rcpt(TO)
+            assert client.data(LATIN + (b"x" * 200 + b"\r\n") * 60)[0] == 552
+            client.sendmail(ADA, [TO], LATIN + b"\r\n" * 60)
+
+    monkeypatch.setattr("actors.ingress.email.smtp.MOST_LINES", 100)
+    roost = await serve(Tray, settings={"limits": {"message_bytes": 10_000}})
+    await asyncio.to_thread(send)
+
+    assert await texts(roost) == ["Grüße"]
+
+
 @pytest.fixture
 def hooked(serve):
     async def start(provider):
@@ -134,7 +164,7 @@ def standard(to=TO, secret=SECRET):
 
 
 def mailgun(to=TO, secret=SECRET, raw=LATIN, age=0, multipart=False):
-    timestamp, token = str(int(time.time() - age)), "t" * 50
+    timestamp, token = str(int(time.time() - age)), secrets.token_hex(25)
     signature = hmac.digest(secret.encode(), (timestamp + token).encode(), "sha256").hex()
     form = {"timestamp": timestamp, "token": token, "signature": signature}
     form |= {"recipient": to, "sender": ADA, "body-mime": raw}
@@ -171,6 +201,19 @@ async def test_mailguns_signature_carries_no_other_message_and_does_not_last(hoo
     request = mailgun()
     await roost.http.post("/_email/mime", **request)
 
-    for other in (request | {"content": request["content"] + "more"}, mailgun(age=400)):
+    changes = [("body-mime=", "body-mime=X:+y%0A"), ("tray%2Ba", "tray%2Bb"), ("sender=", "x=")]
+    others = [request | {"content": request["content"].replace(*each)} for each in changes]
+    for other in (*others, mailgun(age=400)):
         assert (await roost.http.post("/_email/mime", **other)).status_code == 401
-    assert await texts(roost) == ["Grüße"]
+    assert (await texts(roost), await texts(roost, "b")) == (["Grüße"], [])
+
+
+async def test_a_form_without_a_signature_takes_little_more_memory_than_its_size(hooked):
+    roost, body = await hooked("mailgun"), b"body-mime=" + b"%41" * 1_000_000
+    await roost.http.post("/_email/mime", **mailgun())
+    tracemalloc.start()
+    try:
+        assert (await roost.http.post("/_email/mime", content=body)).status_code == 401
+        assert tracemalloc.get_traced_memory()[1] < 10 * len(body)
+    finally:
+        tracemalloc.stop()

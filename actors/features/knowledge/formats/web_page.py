@@ -17,6 +17,7 @@ _BLOCKS = _HEADINGS | {
     *("div", "dt", "figcaption", "footer", "form", "header", "hr", "li", "main", "nav", "option"),
     *("p", "pre", "section", "summary", "table", "td", "th", "title", "tr"),
 }
+_EMPTIED = "emptied"
 _HEADING, _CODE = "\0", "\1"
 """They mark the starts of lines."""
 
@@ -45,12 +46,18 @@ def with_links(text: str, address: str) -> str:
     return "\n".join(line for line in tidy if line is not None).replace(_CODE, "")
 
 
+def empty(element: Any) -> None:
+    """Removing it would copy all the text before it, which takes hours on a page with many."""
+    element.clear(keep_tail=True)
+    element.tag = _EMPTIED
+
+
 def _visible(text: str) -> Any:
     parser = lxml.html.HTMLParser(encoding="utf-8", remove_comments=True, huge_tree=True)
     root = lxml.html.document_fromstring(text.encode(), parser)
     for element in root.xpath(_UNSEEN):
         if element is not root:
-            element.drop_tree()
+            empty(element)
     return root
 
 
@@ -59,7 +66,7 @@ def _text(element: Any) -> str:
         return "".join(f"\n{_CODE}{line}" for line in element.text_content().splitlines()) + "\n"
     # A table that holds tables or headings lays out a page, and its rows are not data.
     if element.tag == "tr" and not element.xpath(".//table | .//h1 | .//h2 | .//h3"):
-        return f"\n{row_text(list(map(_text, element)))}\n"
+        return f"\n{row_text([_text(cell) for cell in element if cell.tag != _EMPTIED])}\n"
     inner = _spaced(element.text) + "".join(_text(each) + _spaced(each.tail) for each in element)
     if element.tag in _HEADINGS:
         return f"\n{_HEADING}{' '.join(inner.split())}\n"
