@@ -260,36 +260,6 @@ def test_a_search_of_the_gateways_log_goes_on_where_it_stopped(api):
     assert all(total["seconds"] > 0 for total in api.get("gateway/totals").json())
 
 
-def test_mail_is_written_to_an_agent_and_its_answer_is_replied_to(console, review):
-    def send(**fields):
-        for label, text in fields.items():
-            dialog.get_by_role("textbox", name=re.compile(f"^{label}")).fill(text)
-        press(dialog, "Send")
-
-    page = console("email")
-    dialog, answers = page.get_by_role("dialog"), card(page, f"Re: {MARKUP}")
-    press(page, "Write")
-    expect(dialog.get_by_role("textbox", name="To")).to_have_value("helper/default")
-    send(To="shelf/a", Subject=MARKUP, Text=f"Where is {MARKUP}?")
-    sees(dialog, "Shelf is no ChatAgent and has no on_email")
-    review(page, "console-email-write")
-    send(To="helper/by-mail")
-
-    expect(answers).to_contain_text(f"Where is {MARKUP}?")
-    expect(answers).to_contain_text("helper@roost.test")
-    press(answers, "Reply")
-    send(From="eve@example.com", Text="And when?")
-    sees(dialog, "Reply from the address to which the message was sent")
-    send(From="you@example.com")
-
-    expect(answers).to_have_count(2)
-    expect(answers.first).to_contain_text("in reply to yours")
-    expect(answers.first).to_contain_text("And when?")
-    review(page, "console-email")
-    follow(answers.first, "by-mail")
-    expect(page).to_have_url(re.compile("by-mail"))
-
-
 def test_the_mcp_tester_uses_tools_resources_and_prompts(console, review):
     page = console("mcp")
     card(page, "add").get_by_role("textbox").first.fill("41")
@@ -332,3 +302,33 @@ def test_roost_types_asks_the_running_app(server):
     command = [sys.executable, "-m", "actors.cli", "types", "--url", server.url]
     written = subprocess.check_output(command, text=True)
     assert "add(name: string, count: number, size: SizeInput, tags?: string[] | null," in written
+
+
+def test_mail_is_written_to_an_agent_and_its_answer_is_replied_to(console, review):
+    def send(**fields):
+        for label, text in fields.items():
+            dialog.get_by_role("textbox", name=re.compile(f"^{label}")).fill(text)
+        press(dialog, "Send")
+
+    page = console("email")
+    dialog, answers = page.get_by_role("dialog"), card(page, f"Re: {MARKUP}")
+    press(page, "Write")
+    expect(dialog.get_by_role("textbox", name="To")).to_have_value("helper/default")
+    send(To="shelf/a", Subject=MARKUP, Text=f"Where is {MARKUP}?")
+    sees(dialog, "Shelf is no ChatAgent and has no on_email")
+    review(page, "console-email-write")
+    send(To="helper/by-mail")
+
+    expect(answers).to_contain_text(f"Where is {MARKUP}?")
+    expect(answers).to_contain_text("helper@roost.test")
+    press(answers, "Reply")
+    send(From="eve@example.com", Text="And when?")
+    sees(dialog, "Reply from the address to which the message was sent")
+    send(From="you@example.com")
+
+    expect(answers).to_have_count(2)
+    expect(answers.first).to_contain_text("in reply to yours")
+    expect(answers.first).to_contain_text("And when?")
+    review(page, "console-email")
+    follow(answers.first, "by-mail")
+    expect(page).to_have_url(re.compile("by-mail"))

@@ -55,9 +55,11 @@ def is_final(failure: Failure) -> bool:
 
 def takes_mail(definition: AgentDefinition) -> bool:
     is_chat = any(isinstance(each, Chat) for each in definition.features)
-    return issubclass(cls := definition.cls, Agent) and (
-        is_chat or cls.on_email is not Agent.on_email
-    )
+    return (is_chat and issubclass(definition.cls, Agent)) or _has_handler(definition)
+
+
+def _has_handler(definition: AgentDefinition) -> bool:
+    return issubclass(cls := definition.cls, Agent) and cls.on_email is not Agent.on_email
 
 
 def require_extra() -> None:
@@ -197,10 +199,7 @@ class PostOffice:
     async def _hand_over(self, agent: str, arrival: Arrival) -> str:
         if self._control.being_erased.has_agent(agent):
             raise NotFound(_NOBODY)
-        if (
-            arrival.email.automatic
-            and self._control.app.class_for(agent).cls.on_email is Agent.on_email
-        ):
+        if arrival.email.automatic and not _has_handler(self._control.app.class_for(agent)):
             return agent  # A chat would ignore it, and nobody would see what it had stored.
         request = Direct(_ACCEPT, msgpack.encode(arrival), None, creates=arrival.life is None)
         result = await self._router.ask(agent, request, self._settings.limits.call_seconds)

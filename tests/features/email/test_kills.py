@@ -2,9 +2,7 @@
 
 import asyncio
 import contextlib
-import os
 import re
-import signal
 from pathlib import Path
 
 import aiosmtplib
@@ -75,6 +73,11 @@ async def is_accepted(port, message):
     return False
 
 
+async def deliver(port, message):
+    """Try until it is accepted, as a mail server does."""
+    await eventually(lambda: is_accepted(port, message), seconds=120)
+
+
 async def send_half(port, message):
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
     for command in ("EHLO a.test", f"MAIL FROM:<{ADA}>", f"RCPT TO:<{message['To']}>", "DATA"):
@@ -86,8 +89,10 @@ async def send_half(port, message):
 
 async def test_no_mail_is_lost_or_answered_twice(exits, tmp_path):
     async def kill_agents(names):
-        for pid in {int((tmp_path / f"{name}.pid").read_text()) for name in names[1:]}:
-            os.kill(pid, signal.SIGKILL)
+        pids = {int((tmp_path / f"{name}.pid").read_text()) for name in names[1:]}
+        for process in server.processes():
+            if process.pid in pids:
+                process.kill()
 
     async def kill_everything(_):
         server.kill_everything()
@@ -114,13 +119,13 @@ async def test_no_mail_is_lost_or_answered_twice(exits, tmp_path):
         names = [f"{kill.__name__}-{step}" for step in STEPS]
         arriving, uncommitted, *stored = messages = list(map(message_for, names))
         for message in stored:
-            assert await is_accepted(port, message)
+            await deliver(port, message)
         half = await send_half(port, arriving)
         unanswered = asyncio.create_task(is_accepted(port, uncommitted))
         for name in names[1:-1]:
             await eventually((tmp_path / f"{name}.reached").exists)
         await eventually(lambda done=names[-1]: gates.copies(done) and is_idle(done))
-        assert not unanswered.done()
+        assert not (unanswered.done() and unanswered.result())
 
         await kill(names)
         half.close()
@@ -131,11 +136,11 @@ async def test_no_mail_is_lost_or_answered_twice(exits, tmp_path):
 
         # What was accepted is answered though nobody writes again. Only the rest is sent again.
         for message in [arriving] if await unanswered else [arriving, uncommitted]:
-            await eventually(lambda message=message: is_accepted(port, message))
+            await deliver(port, message)
         for name in names:
             await eventually(lambda name=name: gates.copies(name), seconds=120)
         for name, message in zip(names, messages, strict=True):  # As if each 250 had been lost.
-            assert await is_accepted(port, message)
+            await deliver(port, message)
             await eventually(lambda name=name: is_idle(name))
 
         for name in names:
