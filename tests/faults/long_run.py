@@ -59,10 +59,3 @@ async def one_round(workload, nemesis, faults, deadline=math.inf):
     report.calls, report.unanswered = len(calls), sum(each.value is None for each in calls)
     report.returns = workload.returns
     return report
-
-
-async def long_run(workload, nemesis, faults, deadline=math.inf):
-    """One round with its report. Return all that is wrong."""
-    report = await one_round(workload, nemesis, faults, deadline)
-    report.print()
-    return report.wrong

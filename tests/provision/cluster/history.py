@@ -5,6 +5,7 @@ The first runs no agents, and is the head at the start. The clients are at the o
 
 import asyncio
 import contextlib
+import itertools
 import random
 import signal
 import time
@@ -13,7 +14,7 @@ from collections import defaultdict
 import psutil
 
 from actors.errors import RoostError
-from tests.faults.long_run import long_run
+from tests.faults.long_run import Report, one_round
 from tests.faults.rig import APP
 from tests.faults.workload import Workload
 from tests.provision.cluster.kit import PATIENCE, machines, until_serving
@@ -29,6 +30,8 @@ FAULTS = (
     *("lose_primary", "wipe_primary", "kill_replica", "lose_replica"),
     *("unplug_head", "freeze_head", "lose_head", "restart_members"),
 )
+_FAULTS_PER_ROUND = 4
+"""Each round is judged when it ends, so one that breaks down costs the others no verdict."""
 _PAUSE_SECONDS = (1, 3, 6)
 _FAILOVER_SECONDS = (2, 4)
 """The Sentinels begin a failover after the first, and have ended it by the second."""
@@ -41,9 +44,6 @@ class Nemesis:
         self._machines = machines(4)
         self._first, *self._workers = self._machines
         self._members = Members(self._machines, TOKEN)
-        url, *others = (each.url for each in self._workers)
-        self.workload = Workload(url, seed, other_urls=others)
-        self.waits = defaultdict(list)
         self._dice = random.Random(seed)
         self._project = Project(APP, self._first, [])
         self._append("roost.toml", f'placement = "{placement}"')
@@ -53,6 +53,11 @@ class Nemesis:
         await asyncio.gather(*map(self._start, self._workers))
         await self._members.until_whole()
         await self._deploy()
+
+    def begin_round(self, seed):
+        url, *others = (each.url for each in self._workers)
+        agents = [f"{name}{seed}" for name in ("counter/a", "account/a", "account/b")]
+        self.workload, self.waits = Workload(url, seed, agents, others), defaultdict(list)
 
     async def inflict(self, fault):
         self._agent, self._node = await self._find_agent()
@@ -236,5 +241,11 @@ async def history(placement="own", seed="1", *faults):
     nemesis = Nemesis(placement, int(seed))
     await nemesis.start()
     faults = faults or random.Random(int(seed)).sample(FAULTS, len(FAULTS))
-    wrong = await long_run(nemesis.workload, nemesis, faults)
-    assert not wrong, "\n".join(wrong)
+    report, seeds = Report(), itertools.count(int(seed) * 1000)
+    for start in range(0, len(faults), _FAULTS_PER_ROUND):
+        nemesis.begin_round(number := next(seeds))
+        some = faults[start : start + _FAULTS_PER_ROUND]
+        report.add(found := await one_round(nemesis.workload, nemesis, some))
+        print(f"Round {number}: {found.count} faults, wrong: {found.wrong}")
+    report.print()
+    assert not report.wrong, "\n".join(report.wrong)
