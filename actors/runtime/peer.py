@@ -37,6 +37,8 @@ from actors.storage.store import StoreUnavailable, retry_until
 _REACHABLE_GRACE_SECONDS = 4
 _PROBE_SECONDS = 1.3
 """Time for one lost packet to be sent again."""
+_PROBE_AFTER_SECONDS = 0.2
+"""A check of a healthy host has ended by then, and so costs no probe."""
 _TIMER_SECONDS = 0.01
 """A timer may fire this early."""
 
@@ -154,25 +156,31 @@ class LocalPeer:
         self._placer.forget(host)
 
     async def _check(self, host: str) -> None:
+        # It does not wait for Redis, which pauses if the same machine had a replica.
+        probe = asyncio.create_task(self._is_unreachable(host))
         try:
             with suppress(StoreUnavailable):
-                if await self._fence(host, _REACHABLE_GRACE_SECONDS) or await self._vanished(host):
+                is_fenced = await self._fence(host, _REACHABLE_GRACE_SECONDS)
+                if is_fenced or await self._vanished(host, probe):
                     self.mesh.drop(host)
                 elif (staying := await self._leases.restriction(host)) is not None:
                     self.router.evacuate(host, staying)
         finally:
+            probe.cancel()
             del self._checks[host]
 
-    async def _vanished(self, host: str) -> bool:
+    async def _is_unreachable(self, host: str) -> bool:
+        await asyncio.sleep(_PROBE_AFTER_SECONDS)
+        remote = self.mesh.remote_end(host)
+        return remote is not None and await in_thread(is_unreachable, *remote, _PROBE_SECONDS)
+
+    async def _vanished(self, host: str, probe: asyncio.Task[bool]) -> bool:
         """Fence a host as soon as its lease runs out, if its machine cannot be reached either."""
         record, left = await self._leases.read(host)
         if record is None or left >= leases.OVERDUE_SECONDS:
             return False
-        silent, _ = await asyncio.gather(
-            in_thread(is_unreachable, record.address.host, record.address.port, _PROBE_SECONDS),
-            _until_expired(left),
-        )
-        return silent and await self._fence(host, 0)
+        await _until_expired(left)
+        return await probe and await self._fence(host, 0)
 
     async def _fence(self, host: str, grace: float) -> bool:
         fenced, record = await self._leases.fence(host, grace)

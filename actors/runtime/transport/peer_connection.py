@@ -43,6 +43,7 @@ class PeerConnection(asyncio.Protocol):
     ) -> None:
         """`peer` is None on the side that was dialled, until the hello says who it is."""
         self.peer = peer or ""
+        self.remote: tuple[str, int] | None = None
         self.closed = asyncio.Event()
         self._own_id = own_id
         self._secret = secret.encode()
@@ -96,6 +97,8 @@ class PeerConnection(asyncio.Protocol):
         connection = transport.get_extra_info("socket")
         if connection.family != socket.AF_UNIX:
             _enable_keepalive(connection)
+            if remote := transport.get_extra_info("peername"):
+                self.remote = remote[:2]
             if self._tls_files:
                 self._tls = TlsSession(self._tls_files, self._dialled, self._transport.write)
         if not self._dialled:

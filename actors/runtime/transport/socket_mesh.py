@@ -60,6 +60,10 @@ class SocketMesh(Mesh):
     def is_linked(self, peer: str) -> bool:
         return peer in self._links
 
+    def remote_end(self, peer: str) -> tuple[str, int] | None:
+        """The host and port at the other end of the link, if that is open and uses TCP."""
+        return next((link.remote for link in self._links.get(peer, ()) if link.remote), None)
+
     def send(self, peer: str, message: Message) -> None:
         if links := self._links.get(peer):
             links[0].send(message)
