@@ -103,6 +103,8 @@ class Store(Protocol):
     """None if agents never leave this store."""
     objects: ObjectStore | None
     """The app's object store, if it has one."""
+    reads_may_lag: bool
+    """Whether `read` may miss another process's commit, as it may just after a failover."""
     has_room: asyncio.Event
     """Cleared while the store is known to be full. Claims and commits succeed all the same, so
     that reads and deletes work: it is for each turn to hold back what would add data."""

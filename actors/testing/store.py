@@ -19,6 +19,7 @@ class MemoryStore:
         self.due_times: dict[str, float] = {}
         self.after_commit: Callable[[Commit], None] | None = None
         self.calls_under_way = 0
+        self.reads_may_lag = False
         self.has_room = asyncio.Event()
         self.has_room.set()
         self._clock = clock

@@ -9,6 +9,7 @@ import secrets
 
 from actors.protocol.messages import Delegation, Release, Request
 from actors.runtime.host.output_windows import OutputWindows
+from actors.storage.changes import HEAD
 from actors.storage.committer import Committer, Lease
 from actors.storage.store import Store
 from actors.storage.write_buffer import WriteBuffer
@@ -56,6 +57,8 @@ class DelegatingCommitter(Committer):
             and isinstance(buffer, WriteBuffer)
             and changes.size <= _MOST_BYTES
             and changes.only_writes
+            # The head stays in memory. Other parts are read back.
+            and (not self.store.reads_may_lag or changes.parts.keys() == {HEAD})
             and self._output.has_room(router)
             and self.lease.valid()
             and (output := buffer.take_output(self._output.send, router, _MOST_MESSAGES))

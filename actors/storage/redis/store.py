@@ -142,6 +142,7 @@ class RedisStore:
         self.keys = Keys(app)
         self.objects: ObjectStore | None = None
         self.connection = self._connection_class(RedisAddress(url))
+        self.reads_may_lag = self.connection.address.layout != "single"
         self.cold: ColdTier | None = None
         self.room = Recovery()
         self.has_room: asyncio.Event = self.room

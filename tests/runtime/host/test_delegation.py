@@ -29,6 +29,10 @@ class Counter(Agent[Count]):
             self.increment()
 
     @rpc
+    def note(self) -> None:
+        self.kv["note"] = "text"
+
+    @rpc
     def read(self) -> int:
         return self.state.count
 
@@ -103,6 +107,16 @@ async def test_a_turn_with_much_output_is_paced_by_its_host(roost):
     await finish_all(roost, call)
 
     assert ([each.agent for each in roost.by_hosts], stored(roost)) == (["counter/default"], 100)
+
+
+@pytest.mark.parametrize("may_lag", [False, True])
+async def test_a_host_that_may_read_from_an_old_primary_commits_what_it_reads_back(roost, may_lag):
+    roost.store.reads_may_lag = may_lag
+
+    for method in ("increment", "note"):
+        await finish_all(roost, asyncio.ensure_future(roost.client.call(method)))
+
+    assert len(roost.by_hosts) == may_lag
 
 
 async def test_commits_of_several_hosts_share_a_batch(roost):
