@@ -63,7 +63,8 @@ async def round_trip(
 
     name, address = ("elsewhere", method.split(".")) if "." in method else (method, [])
     async with INTERFACES[interface](server) as call:
-        await call("prepare", [server.url])
+        if interface != "CLI" or method == "by_mcp_client":  # A command takes 0.3 s to start.
+            await call("prepare", [server.url])
         yield work
 
 
@@ -267,15 +268,15 @@ CASES = [
             ("State items", 370, "by_state"),
             ("SQL rows", 370, "by_sql"),
             ("kv keys", 370, "by_kv"),
-            ("Cron schedules", 370, "by_schedules"),
-            ("Queued jobs", 370, "by_queue"),
+            ("Cron schedules", 170, "by_schedules"),
+            ("Queued jobs", 170, "by_queue"),
             ("Awaited calls to an agent", 230, "by_awaited_calls"),
-            ("Sends, there and back", 130, "by_sends"),
-            ("Workflow steps", 70, "by_steps"),
-            ("Workflow events", 30, "by_events"),
-            ("Workflow runs", 17, "by_runs"),
-            ("Child runs", 11, "by_child_runs"),
-            ("Approvals", 11, "by_approvals"),
+            ("Sends, there and back", 70, "by_sends"),
+            ("Workflow steps", 40, "by_steps"),
+            ("Workflow events", 17, "by_events"),
+            ("Workflow runs", 11, "by_runs"),
+            ("Child runs", 7, "by_child_runs"),
+            ("Approvals", 5, "by_approvals"),
             ("Calls to an MCP server", 7, "by_mcp_client"),
             ("Files", 9, "drive.by_files"),
             ("Documents", 1, "library.by_documents"),
@@ -309,13 +310,13 @@ CASES = [
         Case(f"Pieces over {name}", 370, ("HTTP",), partial(conversation, "parrot", way=way))
         for name, way in OTHER_PROTOCOLS.items()
     ),
-    Case("List of agents", 70, ADMIN, agents),
-    Case("List of runs", 23, ADMIN, runs),
-    Case("List of approvals", 23, ADMIN, approvals),
+    Case("List of agents", 37, ADMIN, agents),
+    Case("List of runs", 11, ADMIN, runs),
+    Case("List of approvals", 11, ADMIN, approvals),
     Case("A run's steps", 130, ADMIN, steps),
     Case("An admin's SQL rows", 370, ADMIN, query),
     Case("Export and import", 370, ADMIN, copy),
     Case("Restore from history", 370, ADMIN, restore),
     Case("Export of a user's threads", 6, ("CLI",), user),
-    Case("Backup and restore", 70, ("CLI",), backup),
+    Case("Backup and restore", 37, ("CLI",), backup),
 ]

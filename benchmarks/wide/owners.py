@@ -67,6 +67,8 @@ class Library(Agent):
             for item in items[:20]:
                 [best] = await knowledge.search(f"Where was the {item} of it?", limit=1)
                 assert item in best.text
+        # Without its model, a search would still succeed, by words alone.
+        assert not any(problems := [each.problem for each in knowledge.list_documents()]), problems
         return items
 
 

@@ -92,6 +92,8 @@ class Speech:
         model._other_task = self._speak_or_pass
 
     def _speak_or_pass(self, http):
+        if http.url.path.endswith("embeddings"):
+            return self._answer(http)
         if not http.url.path.endswith("speech"):
             self.heard.append(http.content)
             return (
