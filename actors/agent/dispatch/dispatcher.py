@@ -191,10 +191,10 @@ class Dispatcher:
             await lifecycle.start(instance, turn)
         match body:
             case messages.Http():
-                from actors.agent.dispatch import http_handlers  # Starlette is slow to import.
+                from actors.agent.dispatch.http_handlers import answer  # Starlette is slow to load.
 
                 turn.caller, turn.readonly = Caller(None, body.user), body.readonly
-                return await http_handlers.answer(instance, turn, body, stream)
+                return await answer(instance, turn, body, stream)
             case messages.Call():
                 return await self._call(turn, body, stream)
             case messages.Direct():

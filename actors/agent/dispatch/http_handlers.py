@@ -109,8 +109,10 @@ class _IdempotencyKey:
     def of(cls, turn: Turn, http: Http) -> "_IdempotencyKey | None":
         if http.method in ("GET", "HEAD", "OPTIONS"):
             return None
-        key = next((value for name, value in http.headers if name == b"idempotency-key"), None)
-        return cls(turn, http, key) if key else None
+        for name, key in http.headers:
+            if name == b"idempotency-key":
+                return cls(turn, http, key) if key else None
+        return None
 
     def begin(self) -> HttpReply | None:
         buffer = self._turn.lock.buffer

@@ -2,6 +2,8 @@
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from actors.ingress.transport.head_with_body import HeadWithBody
+
 HEAD_BYTES = 64 * 1024
 CHECK_SECONDS = 5
 _MOST_CHECKS = 6
@@ -32,7 +34,10 @@ class BoundedHttp(HttpToolsProtocol):
                 raise ValueError  # The parser's error leads to `send_400_response`.
         self._unfinished = self._checks = 0
         self._in_body = True
+        previous = self.cycle
         super().on_headers_complete()
+        if self.cycle is not previous and self.scope["method"] != "HEAD":
+            self.cycle.transport = HeadWithBody(self.transport)  # type: ignore[assignment]
 
     def on_body(self, body: bytes) -> None:
         self._unfinished = 0

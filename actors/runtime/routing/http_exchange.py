@@ -67,12 +67,12 @@ class HttpExchange:
         pending.on_slow = self._watch_for_disconnect
         try:
             first = await self._answers.next()
-            if isinstance(first, Part):
+            if isinstance(first, HttpReply):
+                await send_reply(send, first)
+            elif isinstance(first, Part):
                 await self._stream(pending, first, send)
-            elif isinstance(first, HttpReply | Failure):
-                await send_reply(
-                    send, failure_reply(first) if isinstance(first, Failure) else first
-                )
+            elif isinstance(first, Failure):
+                await send_reply(send, failure_reply(first))
         finally:
             if self._disconnect:
                 self._disconnect.cancel()

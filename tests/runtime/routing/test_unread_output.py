@@ -9,7 +9,7 @@ from uvicorn.server import ServerState
 
 from actors.ingress.transport.http_limits import BoundedHttp
 from actors.protocol.messages import HttpReply
-from actors.runtime.routing import unread_output
+from actors.runtime.routing import http_exchange, unread_output
 from actors.runtime.routing.http_exchange import send_reply
 from actors.runtime.routing.unread_output import StreamBroken, UnreadOutput
 from actors.settings import MIB
@@ -52,6 +52,8 @@ async def test_the_longest_stalled_answers_are_cut_off_and_the_others_arrive_who
     get, cut_off, monkeypatch
 ):
     monkeypatch.setattr(unread_output, "MOST_BYTES", 28 * MIB)
+    # More than the kernel takes, so that each answer stalls at once and never moves again.
+    monkeypatch.setattr(http_exchange, "_PIECE_BYTES", 8 * MIB)
 
     readers = [await get(f"/{number}") for number in range(5)]
 
