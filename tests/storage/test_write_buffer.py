@@ -67,6 +67,20 @@ async def test_even_a_read_waits_while_the_lease_has_run_out(rig):
     assert rig.sent == ["read"]
 
 
+@pytest.mark.parametrize(("has_older", "taken"), [(False, ["new"]), (True, [])])
+async def test_output_is_not_given_up_with_a_later_commit_than_its_own(rig, has_older, taken):
+    def send(receiver, message):
+        rig.sent.append(message)
+
+    rig.lease.good = False
+    if has_older:
+        rig.buffer.after_commit(send, "router", "old")
+    rig.buffer.put("kv", "k", b"1")
+    rig.buffer.after_commit(send, "router", "new")
+
+    assert rig.buffer.take_output(send, "router", 8) == taken
+
+
 async def test_a_refused_commit_ends_the_activation_and_sends_nothing(rig):
     await rig.store.claim("lab/a", "other", "new token", fenced="host")
 
