@@ -35,7 +35,9 @@ class FailureDetector:
         """Record one round of probes, and return the nodes that have been silent for too long."""
         self._since = {node: self._since.get(node, began) for node in silent if silent[node]}
         if len(self._since) * 2 > len(silent):
-            return []  # The head itself may be cut off, so leave this to Ray's slower check.
+            # The head itself may be cut off, so leave this to Ray's slower check. Its links return
+            # one by one, and this silence must not count against the last of them.
+            self._since = {}
         return [node for node, since in self._since.items() if ended - since >= _SILENT_SECONDS]
 
 

@@ -130,6 +130,15 @@ def test_a_head_that_hears_from_less_than_half_of_the_nodes_gives_up_none():
     assert FailureDetector().gone({"head": False, "a": True, "b": True}, 0, 60) == []
 
 
+def test_a_head_that_was_cut_off_does_not_blame_the_last_node_that_it_reaches_again():
+    silences = FailureDetector()
+    silences.gone({"head": False, "a": True, "b": True}, 0, 6)
+
+    found = [silences.gone({"head": False, "a": False, "b": True}, at, at + 1) for at in (6, 7, 8)]
+
+    assert found == [[], [], ["b"]]
+
+
 def test_a_port_is_silent_only_if_it_neither_accepts_nor_refuses():
     with socket.socket() as port, contextlib.ExitStack() as waiting:
         port.bind(("127.0.0.1", 0))
