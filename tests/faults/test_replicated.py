@@ -7,7 +7,8 @@ from contextlib import closing
 import pytest
 
 from actors.errors import SetupError
-from actors.storage.redis.address import Node
+from actors.storage.redis import sentinels
+from actors.storage.redis.address import Node, RedisAddress
 from actors.storage.redis.app_store import RedisAppStore
 from actors.storage.redis.replication import NOTHING, Need
 from actors.storage.redis.sentinels import Verdict
@@ -19,6 +20,7 @@ from tests.faults.nemesis import StoreNemesis
 from tests.faults.store_workload import StoreWorkload
 from tests.storage.servers import check, opened
 from tests.support.freezing import frozen
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.slow
 
@@ -76,6 +78,23 @@ async def test_a_read_in_a_thread_is_not_answered_by_a_primary_that_lacks_writes
             with pytest.raises(ReadFailed):
                 await asyncio.to_thread(records.read, "b")
     await asyncio.to_thread(machines.settle)
+
+
+def test_a_new_client_does_not_wait_for_a_sentinel_that_the_others_have_lost(machines, monkeypatch):
+    lost, *others = (each.sentinel for each in machines.all)
+    monkeypatch.setattr(sentinels, "ASK_SECONDS", 60)
+    monkeypatch.setattr(sentinels, "_STRAGGLER_SECONDS", 60)
+
+    def is_missed_by(sentinel):
+        seen = sentinel.client.sentinel_sentinels(NAME)
+        return any(each["is_sdown"] for each in seen if each["port"] == lost.port)
+
+    with frozen(lost.pid):
+        wait_until(lambda: all(map(is_missed_by, others)))
+        asked = sentinels.Sentinels(RedisAddress(machines.url))
+        assert len(asked.ask()) == 2
+        assert not asked._asking[Node(lost.host, lost.port)].done()
+    machines.settle()
 
 
 async def test_sentinels_that_could_make_a_server_a_replica_are_refused(machines):

@@ -33,6 +33,8 @@ class Report(NamedTuple):
     """Right after a failover, the old primary is unheard. It takes a while to be called down."""
     others: list[Node]
     quorum: int
+    missed: frozenset[Node] = frozenset()
+    """Those of the others that it takes to be down."""
 
     @property
     def majority(self) -> int:
@@ -105,7 +107,9 @@ class Sentinels:
         for _ in as_completed(new.values()):
             found = self._answers(new)
             if found and len(found) >= max(each.majority for each in found):
-                wait(new.values(), _STRAGGLER_SECONDS)
+                # A host that starts because a machine was lost should not wait for that machine.
+                lost = frozenset.intersection(*(each.missed for each in found))
+                wait([new[node] for node in new.keys() - lost], _STRAGGLER_SECONDS)
                 break
         if not (found := self._answers(new)):
             problems = [each.exception() for each in new.values()]
@@ -138,6 +142,7 @@ class Sentinels:
         if found_again != found:
             raise redis.ConnectionError("its Sentinels are changing the primary")
         primary, watched = Node(found[0].decode(), int(found[1])), _fields(rest[0])
+        others = [_fields(each) for each in rest[2]]
         return Report(
             id.decode(),
             primary,
@@ -145,8 +150,9 @@ class Sentinels:
             frozenset(watched["flags"].split(",") if _node(watched) == primary else ()),
             int(watched["down-after-milliseconds"]) / 1000,
             {_node(each): _state(each) for each in map(_fields, rest[1])},
-            [_node(_fields(each)) for each in rest[2]],
+            [_node(each) for each in others],
             int(watched["quorum"]),
+            frozenset(_node(each) for each in others if "s_down" in each["flags"]),
         )
 
 
