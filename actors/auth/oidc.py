@@ -23,6 +23,7 @@ class _Provider(NamedTuple):
     audiences: list[str]
     id_tokens: JWT
     bearer_tokens: JWT
+    sends_issuer: bool
 
 
 class OIDC(OAuth):
@@ -66,7 +67,9 @@ class OIDC(OAuth):
 
     async def check_issuer(self, issuer: str) -> None:
         provider = await self._discover()
-        if issuer != provider.issuer and ANY_TENANT not in provider.issuer:
+        if not issuer and provider.sends_issuer:
+            raise Unauthorized("The answer has no iss, though the provider says that it sends one.")
+        if issuer and issuer != provider.issuer and ANY_TENANT not in provider.issuer:
             raise Unauthorized("The answer is from another provider than the one that was asked.")
 
     async def _endpoints(self) -> Endpoints:
@@ -115,7 +118,10 @@ class OIDC(OAuth):
         basic = "client_secret_basic" in methods
         endpoints = Endpoints(url("authorization_endpoint"), url("token_endpoint"), basic)
         userinfo = url("userinfo_endpoint") if document.get("userinfo_endpoint") else None
-        return _Provider(dialect, issuer, endpoints, userinfo, audiences, id_tokens, bearer_tokens)
+        sends_issuer = document.get("authorization_response_iss_parameter_supported") is True
+        return _Provider(
+            dialect, issuer, endpoints, userinfo, audiences, id_tokens, bearer_tokens, sends_issuer
+        )
 
 
 async def _userinfo(provider: _Provider, access_token: str, subject: object) -> Claims:

@@ -70,11 +70,15 @@ def _secret_key(text: str) -> str:
     return text
 
 
+BUCKET_URL = re.compile(r"(s3|gs|az)://[\w.-]+(/[^?#]*)?")
+"""obstore would drop all from a `?` or `#` on, so two prefixes could be one place."""
+
+
 def _storage_url(text: str) -> str:
     scheme, is_url, rest = text.strip().partition("://")
     if not is_url and scheme:
         return scheme
-    if scheme.lower() not in ("s3", "gs", "az") or not re.fullmatch(r"[\w.-]+(/[^?#]*)?", rest):
+    if not BUCKET_URL.fullmatch(f"{scheme.lower()}://{rest}"):
         raise ValueError("must be a folder, or s3://, gs:// or az:// and then BUCKET/PREFIX")
     return f"{scheme.lower()}://{rest.rstrip('/')}"
 

@@ -1,9 +1,13 @@
 """Fits a request from an agent, or from another format, to what Chat Completions servers take."""
 
+import hashlib
 from dataclasses import replace
 
 from inference.gateway.provider_state import with_relayed_state
 from inference.protocol import EngineRequest, Json
+
+_LONGEST_USER = 64
+"""Some servers refuse a longer `user`. Anthropic's API takes 512 characters."""
 
 
 def for_chat_server(request: EngineRequest) -> EngineRequest:
@@ -30,7 +34,10 @@ def for_chat_server(request: EngineRequest) -> EngineRequest:
         messages.append(message)
     if files:
         messages.append({"role": "user", "content": files})
-    return replace(request, body=request.body | {"messages": messages}, states={})
+    body = request.body | {"messages": messages}
+    if request.translated_from and len(body.get("user") or "") > _LONGEST_USER:
+        body["user"] = hashlib.sha256(body["user"].encode()).hexdigest()
+    return replace(request, body=body, states={})
 
 
 def _text_of(content: list[Json]) -> str:

@@ -194,6 +194,14 @@ async def test_a_code_from_another_provider_is_not_used(app_for):
     assert (await roost.sign_in(f"&iss={keycloak.issuer}"))["id"] == "f81d4fae"
 
 
+async def test_a_provider_that_promises_to_name_itself_must(app_for):
+    keycloak = providers.Keycloak()
+    keycloak.more_metadata = {"authorization_response_iss_parameter_supported": True}
+    roost = await app_for(keycloak)
+    assert "has no iss" in await roost.sign_in()
+    assert (await roost.sign_in(f"&iss={keycloak.issuer}"))["id"] == "f81d4fae"
+
+
 @pytest.mark.parametrize(
     ("url", "api"),
     [

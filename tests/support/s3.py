@@ -39,6 +39,16 @@ class S3Server(ExitStack):
         """An empty prefix in a bucket that exists."""
         return f"s3://tests/{secrets.token_hex(4)}"
 
+    def make_folder(self, url):
+        from botocore.auth import S3SigV4Auth
+        from botocore.awsrequest import AWSRequest
+        from botocore.credentials import Credentials
+
+        address = f"{self.variables['AWS_ENDPOINT_URL']}/{url.removeprefix('s3://')}/"
+        request = AWSRequest("PUT", address)
+        S3SigV4Auth(Credentials("tester", "password"), "s3", "us-east-1").add_auth(request)
+        httpx2.put(address, headers=dict(request.headers), trust_env=False).raise_for_status()
+
     def start(self):
         env = {"MINIO_ROOT_USER": "tester", "MINIO_ROOT_PASSWORD": "password"}
         env |= {"MINIO_UPDATE": "off", "MINIO_BROWSER": "off", "HOME": str(self._group.scratch)}

@@ -76,7 +76,7 @@ async def call_back(request: Request, state: str = "", code: str = "", iss: str 
     try:
         provider, attempt = _attempt(request, state)
         next = attempt.next
-        if iss:
+        if iss or code:
             await provider.check_issuer(iss)
         if not code:
             reason = explain_refusal(request.query_params)

@@ -1,7 +1,7 @@
 """The OAuth authorization server behind the MCP SDK's request handlers."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,10 +34,10 @@ _Client = OAuthClientInformationFull
 class AuthorizationServer(
     OAuthAuthorizationServerProvider[AuthorizationCode, RefreshToken, AccessToken]
 ):
-    """Serves one request. `base` is the app's URL; `resource` is the request's OAuth parameter."""
+    """Serves one request. `base` is the app's URL, and `form` has the request's parameters."""
 
     base: str
-    resource: Any
+    form: Mapping[str, Any]
     mounts: Collection[str]
     clients: Clients
     issued: Tokens
@@ -81,7 +81,8 @@ class AuthorizationServer(
     async def load_refresh_token(self, client: _Client, refresh_token: str) -> RefreshToken | None:
         if not _read_for(client, refresh_token, "refresh"):
             return None
-        scopes = ["offline_access"]
+        # Any scope is accepted at sign-in, and some clients repeat theirs here.
+        scopes = str(self.form.get("scope", "")).split()
         return RefreshToken(token=refresh_token, client_id=client.client_id, scopes=scopes)
 
     async def exchange_refresh_token(
@@ -108,7 +109,7 @@ class AuthorizationServer(
         return [rest] if base.lower() == self.base.lower() and rest in self.mounts else []
 
     async def _exchange(self, token: Token | None) -> OAuthToken:
-        if token and token.mount not in self._mounts_named(self.resource):
+        if token and token.mount not in self._mounts_named(self.form.get("resource")):
             raise TokenError("invalid_target", "The grant is for another resource.")
         if not token or not await self.issued.principal_for(token):
             raise TokenError("invalid_grant", "The grant, or the user's sign-in, has ended.")

@@ -11,6 +11,7 @@ from mcp.server.auth.handlers.token import TokenHandler
 from mcp.server.auth.middleware.client_auth import ClientAuthenticator
 from mcp.server.auth.provider import construct_redirect_uri
 from mcp.server.auth.settings import ClientRegistrationOptions
+from starlette.datastructures import FormData
 
 from actors.app import App
 from actors.errors import InvalidInput, NotFound
@@ -29,10 +30,10 @@ def routes(app: App, access_control: AccessControl, tokens: Tokens) -> APIRouter
     router, clients = APIRouter(include_in_schema=False), Clients(access_control.settings)
     router.include_router(consent.routes(access_control, tokens))
 
-    def server_for(request: Request, resource: object = None) -> AuthorizationServer:
+    def server_for(request: Request, form: FormData | None = None) -> AuthorizationServer:
         access_control.quotas.bucket(None, request.scope).spend()
         base, settings = public_url(request.scope), access_control.settings.mcp
-        return AuthorizationServer(base, resource, app.mcp, clients, tokens, settings)
+        return AuthorizationServer(base, form or {}, app.mcp, clients, tokens, settings)
 
     @router.get(RESOURCE_METADATA + "{path:path}")
     async def describe_resource(request: Request, path: str) -> dict[str, Any]:
@@ -92,7 +93,7 @@ def routes(app: App, access_control: AccessControl, tokens: Tokens) -> APIRouter
 
     @router.post("/oauth/token")
     async def token(request: Request) -> Response:
-        server = server_for(request, (await request.form()).get("resource"))
+        server = server_for(request, await request.form())
         response: Response = await TokenHandler(server, ClientAuthenticator(server)).handle(request)
         return response
 

@@ -72,25 +72,21 @@ async def serve(exchange: Exchange, path: str) -> None:
         raise NotFound("AG-UI is served at _agui itself.")
     exchange.require_method("POST")
     given = wire.read(exchange.request.body, _Input, "request")
-    opening = _opening(exchange, given)
+    opening = await _opening(exchange, given)
     follower = await exchange.chat.follow(opening)
     answered = {e.tool_call_id for e in opening.results} if isinstance(opening, Answer) else set()
     run = _Run(given, follower, answered)
     await exchange.relay(follower, exchange.send_events(run.pieces()), stops=True)
 
 
-def _opening(exchange: Exchange, given: _Input) -> Opening:
+async def _opening(exchange: Exchange, given: _Input) -> Opening:
     answer = Answer([], [])
     for entry in given.resume or ():
         decision: Json = {"approved": False} if entry.status == "cancelled" else entry.payload or {}
         decision = {key: decision[key] for key in ("approved", "reason") if key in decision}
         decision["toolCallId"] = entry.interrupt_id
         answer.approvals.append(convert(decision, wire.ToolApproval))
-    for each in takewhile(lambda m: m.get("role") == "tool", reversed(given.messages)):
-        tool: _Message = convert(each, _Message)
-        result = {"toolCallId": tool.tool_call_id, "output": each.get("content")}
-        result |= {"state": "output-error", "errorText": tool.error} if tool.error else {}
-        answer.results.append(convert(result, wire.ToolResult))
+    answer.results = _latest_results(given.messages)
     if answer.approvals or answer.results:
         return answer
     if not given.messages or given.messages[-1].get("role") != "user":
@@ -103,7 +99,24 @@ def _opening(exchange: Exchange, given: _Input) -> Opening:
         "context": given.context,
         "forwardedProps": given.forwarded_props,
     }
-    return exchange.sending(message, clientTools=given.tools, **extra)
+    opening = exchange.sending(message, clientTools=given.tools, **extra)
+    await exchange.store_results(_latest_results(given.messages[:-1]))
+    return opening
+
+
+def _latest_results(messages: list[Json]) -> list[wire.ToolResult]:
+    """Those since the user last wrote. A client puts each after its call, and not at the end."""
+    results = []
+    for each in takewhile(lambda m: m.get("role") != "user", reversed(messages)):
+        if each.get("role") == "tool":
+            tool: _Message = convert(each, _Message)
+            output = each.get("content")
+            if isinstance(tool.content, list) and all(p.type == "text" for p in tool.content):
+                output = "\n\n".join(part.text for part in tool.content)
+            result = {"toolCallId": tool.tool_call_id, "output": output}
+            result |= {"state": "output-error", "errorText": tool.error} if tool.error else {}
+            results.append(convert(result, wire.ToolResult))
+    return results
 
 
 def _part(content: _Content) -> Part:

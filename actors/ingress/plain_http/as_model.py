@@ -36,6 +36,7 @@ from inference.errors import ModelError
 from inference.gateway import keys
 from inference.gateway.app import FORMATS
 from inference.gateway.asgi import ResponseWriter, read_headers
+from inference.gateway.chat_servers import for_chat_server
 from inference.gateway.requests import parse
 from inference.protocol import EngineAnswer
 from inference.sse import DONE, EVENT_STREAM, encode_events
@@ -121,9 +122,10 @@ class AgentModels:
         admitted = await self._control.admit(inner)
         require_plain_http(definition)
         exchange = self._http.exchange(admitted, scope, receive, stream.send)
-        request = (await parse(route, read_headers(scope), body, "", response.format)).body
+        parsed = await parse(route, read_headers(scope), body, "", response.format)
+        request = for_chat_server(parsed).body  # Like those servers, a chat takes results as text.
         async with stream.watching(admitted, is_reply=True):
-            follower = await exchange.chat.follow(_opening(exchange, request))
+            follower = await exchange.chat.follow(await _opening(exchange, request))
             work = _Completion(model, request, follower, response).write()
             await exchange.relay(follower, work, stops=True)
 
@@ -141,22 +143,24 @@ def _agent_named_in(body: bytes, models: Collection[str]) -> str | None:
     return name if name.startswith(_PREFIX) and name not in models else None
 
 
-def _opening(exchange: Exchange, request: Json) -> Opening:
+async def _opening(exchange: Exchange, request: Json) -> Opening:
     """The agent has its own history, so only the end of the caller's list is read."""
-    messages = request["messages"]
+    latest_first = request["messages"][::-1]
+    new = [*takewhile(lambda each: each["role"] == "user", latest_first)]
     results = [
         convert({"toolCallId": m.get("tool_call_id"), "output": m.get("content")}, wire.ToolResult)
-        for m in takewhile(lambda each: each["role"] == "tool", reversed(messages))
+        for m in takewhile(lambda each: each["role"] == "tool", latest_first[len(new) :])
     ]
-    if results:
-        return Answer(results, [])
-    new = [*takewhile(lambda each: each["role"] == "user", reversed(messages))]
-    if not new:
+    if not (new or results):
         raise InvalidInput("The last message must be a user's, or a tool's result.")
+    if not new:
+        return Answer(results, [])
     parts = [part for each in reversed(new) for part in _parts(each.get("content"))]
     tools = [tool.get("function") for tool in request.get("tools") or ()]
     message = {"id": exchange.new_id("prompt"), "role": "user", "parts": parts}
-    return exchange.sending(message, clientTools=tools)
+    opening = exchange.sending(message, clientTools=tools)
+    await exchange.store_results(results)
+    return opening
 
 
 def _parts(content: Any) -> list[Part]:
@@ -168,6 +172,9 @@ def _parts(content: Any) -> list[Part]:
             case {"image_url": {"url": str(url)}} | {"file": {"file_data": str(url)}}:
                 kind = url[5:].partition(";")[0] if url.startswith("data:") else "image/*"
                 parts.append({"type": "file", "url": url, "mediaType": kind})
+                match each:
+                    case {"file": {"filename": str(name)}}:
+                        parts[-1]["filename"] = name
             case _:
                 raise InvalidInput(
                     "An agent takes text, images and files that come with their data."

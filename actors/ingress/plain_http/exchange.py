@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 from collections.abc import AsyncGenerator, Awaitable, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +12,7 @@ from starlette.types import Receive, Scope, Send
 
 from actors.agent.definition.agent_definition import AgentDefinition
 from actors.agent.dispatch.http_calls import json_reply
-from actors.errors import Forbidden, UserError
+from actors.errors import Forbidden, InvalidInput, NotFound, UserError
 from actors.features.chat.clients import wire
 from actors.features.chat.following import messages
 from actors.features.chat.following.follower import Follower, RemoteChat
@@ -52,6 +52,14 @@ class Exchange:
         body = msgspec.json.encode({**extra, "messages": [message]})
         asked = wire.read_body("", body, self.request.user)
         return messages.Send(asked.last, asked.origin, self.new_id("reply"))
+
+    async def store_results(self, results: list[wire.ToolResult]) -> None:
+        """For results that come with a new message, which would end their calls unanswered."""
+        if not results:
+            return
+        quiet = [msgspec.structs.replace(each, auto_continue=False) for each in results]
+        with suppress(NotFound, InvalidInput):  # A client's history may have any calls in it.
+            (await self.chat.follow(messages.Answer(quiet, []))).close()
 
     def require_method(self, method: str) -> None:
         if self.request.method != method:

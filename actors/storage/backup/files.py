@@ -18,6 +18,7 @@ import msgspec
 import redis
 
 from actors.errors import InvalidInput
+from actors.settings import BUCKET_URL
 from actors.storage.changes import HEAD, take_up_to
 from actors.storage.format import FIRST_FORMAT, FORMAT
 from actors.storage.head import EPOCH
@@ -159,7 +160,7 @@ def take_piece(entries: Iterator[BackupEntry]) -> list[BackupEntry]:
 def place_at(text: str) -> ObjectStore:
     if "://" not in text:
         return objects_at(str(Path(text).expanduser().absolute()))
-    if not text.startswith(("s3://", "gs://", "az://")):
+    if not BUCKET_URL.fullmatch(text):
         raise InvalidInput(
             "A backup must be in a folder, or at s3://, gs:// or az://BUCKET/PREFIX."
         )

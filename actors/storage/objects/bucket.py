@@ -25,6 +25,7 @@ _UPLOADS_AT_ONCE = 2
 """Each part of a streamed upload holds 5 MiB of memory."""
 _MOST_COPIED_BYTES = 512 * 1024 * 1024
 """A bucket may need longer than a request is given to copy more than this by itself."""
+_ENDPOINTS = ("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3")
 _NO_BUCKET = ("NoSuchBucket", "ContainerNotFound")
 
 
@@ -40,7 +41,7 @@ class BucketStore(ObjectStore):
     async def copy(self, key: str, new_key: str) -> None:
         if await self.size(key) > _MOST_COPIED_BYTES:
             return await super().copy(key, new_key)
-        with _translate_errors(key):
+        with _translate_errors(self.location, key):
             await self._store.copy_async(key, new_key)
         return None
 
@@ -87,7 +88,8 @@ class BucketStore(ObjectStore):
     async def list(self, prefix: str) -> AsyncIterator[ObjectInfo]:
         with _translate_errors(self.location):
             async for page in self._store.list(prefix or None, chunk_size=1000):
-                for each in page:
+                # A folder that was made in a cloud's console is listed as an object with no name.
+                for each in (each for each in page if each["path"]):
                     yield ObjectInfo(each["path"], each["size"], each["last_modified"].timestamp())
 
     async def folders(self) -> Sequence[str]:
@@ -112,7 +114,7 @@ class BucketStore(ObjectStore):
 
         if self.location == IN_MEMORY:
             return from_url(IN_MEMORY)
-        is_plain = os.environ.get("AWS_ENDPOINT_URL", "").startswith("http://")
+        is_plain = any(os.environ.get(name, "").startswith("http://") for name in _ENDPOINTS)
         return from_url(
             self.location,
             client_options={"allow_http": is_plain, "connect_timeout": "5s", "timeout": "30s"},

@@ -60,6 +60,9 @@ class ResponsesFormat(Format):
         text = block.text
         item = self._item(block, text)
         if block.kind == "text":
+            for at, each in enumerate(item["content"][0]["annotations"]):
+                cited = {"content_index": 0, "annotation_index": at, "annotation": each}
+                self._emit_in(block, "output_text.annotation.added", **cited)
             self._emit_in(block, "output_text.done", content_index=0, text=text, logprobs=[])
             self._emit_in(block, "content_part.done", content_index=0, part=item["content"][0])
         elif block.kind == "reasoning":

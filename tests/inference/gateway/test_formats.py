@@ -1,6 +1,7 @@
 """`/v1/responses` and `/v1/messages`, through their makers' own SDKs."""
 
 import asyncio
+import hashlib
 import json
 
 import anthropic
@@ -202,6 +203,8 @@ async def test_all_that_is_sent_fits_the_sdks_own_types(running, provider):
     assert [each["sequence_number"] for each in responses] == list(range(len(responses)))
     final = Response.model_validate(responses[-1]["response"])
     assert final.output[1].content[0].annotations[0].url == "https://example.com"
+    streamed = [each["annotation"]["url"] for each in responses if "annotation" in each]
+    assert streamed == ["https://example.com"]
     assert (final.output[2].result, final.usage.input_tokens_details.cached_tokens) == (
         "cGl4ZWxz",
         4,
@@ -285,6 +288,15 @@ async def test_a_messages_request_is_carried_over(running, provider):
     assert (system["content"], question["content"]) == ("Be brief.", "Note\n\nPay\n\nWhy?")
     assert (told["content"], files["content"][1]["image_url"]["url"]) == ("The call failed.", PNG)
     assert (sent["tool_choice"], sent["stop"], sent["user"]) == ("required", ["END"], "ada")
+
+
+async def test_a_user_id_that_is_too_long_for_chat_servers_is_hashed(running, provider):
+    """Anthropic takes 512 characters, and its coding assistant sends about 150."""
+    user = "u" * 150
+    await running.anthropic().messages.create(
+        model="default", max_tokens=50, messages=HELLO, metadata={"user_id": user}
+    )
+    assert provider.seen[0].body["user"] == hashlib.sha256(user.encode()).hexdigest()
 
 
 async def stopped_by(running, streams, *stops):

@@ -200,6 +200,12 @@ async def test_refresh_tokens_rotate_and_a_reused_one_ends_the_grant(flow):
     assert [await flow.status(each["access_token"]) for each in (second, unrelated)] == [401, 200]
 
 
+async def test_a_client_may_refresh_with_the_scope_that_it_signed_in_with(flow):
+    issued = await flow.exchange((await flow.authorize(scope="openid mcp"))["code"])
+    renewed = await flow.refresh(issued["refresh_token"], scope="openid mcp")
+    assert await flow.status(renewed["access_token"]) == 200
+
+
 async def test_codes_and_access_tokens_expire(flow, monkeypatch):
     code, issued, now = (await flow.authorize())["code"], await flow.tokens(), time.time()
     monkeypatch.setattr(tokens, "time", type("Later", (), {"time": lambda: now + 3601}))

@@ -99,3 +99,15 @@ async def test_the_javascript_client_and_a_read_only_caller(roost, node):
     for method in ("SendMessage", "SendStreamingMessage"):
         assert (await call(method, message=message({"text": "who"}))).status_code == 403
     assert len(await Desk.named("a").stored()) == 2
+
+
+async def test_data_keeps_its_integers_and_is_the_same_message_each_time(roost, client):
+    """Protobuf has only floats, and gives an object's keys in an order of its own."""
+    script(roost, [Call("timezone")], "Done.")
+    data = {key: [{"z": 7, "y": 0.5}] for key in "edcba"}
+    call = status(first := await send(client, message({"data": data})))["message"]["parts"][-1]
+    result = {"toolCallId": call["data"]["toolCallId"], "output": {"offset": 2}}
+    await send(client, message({"data": result}, taskId=first[0]["task"]["id"]))
+    *_, asked, _, told = roost.model.requests[-1].messages
+    assert asked["content"] == "{" + ",".join(f'"{k}":[{{"y":0.5,"z":7}}]' for k in "abcde") + "}"
+    assert told["content"] == '{"offset":2}'

@@ -73,3 +73,26 @@ async def test_a_failure_is_an_error_and_aborting_stops_the_reply(roost, node, r
     await eventually(lambda: node.run("() => agent.messages.at(-1).content"), lambda t: t == "One")
     await node.run("() => agent.abortRun()")
     await until_status("stopped")
+
+
+async def test_a_result_need_not_be_the_last_message(roost, node, run):
+    """Clients put it right after its call, so it may come before the step's later text."""
+    script(roost, [Call("timezone")], "Done.")
+    [call] = (await run(HI))["last"]["outcome"]["pendingToolCallIds"]
+    content = [{"type": "text", "text": "UTC"}]
+    result = {"id": "r", "role": "tool", "toolCallId": call, "content": content}
+    await node.run("(message) => agent.addMessage(message)", result)
+    assert said(await run({"role": "assistant", "content": "Wait."}))[-1] == ("assistant", "Done.")
+    assert roost.model.requests[-1].messages[-1]["content"] == "UTC"
+
+
+async def test_a_result_that_comes_with_the_next_message_is_kept(roost, node, run):
+    script(roost, [Call("timezone")], "Noon.", "Bye.")
+    [call] = (await run(HI))["last"]["outcome"]["pendingToolCallIds"]
+    result = {"id": "r", "role": "tool", "toolCallId": call, "content": "UTC"}
+    await node.run("(message) => agent.addMessage(message)", result)
+    assert said(await run(HI | {"content": "When?"}))[-1] == ("assistant", "Noon.")
+    assert [each["content"] for each in roost.model.requests[-1].messages[-2:]] == ["UTC", "When?"]
+    unknown = result | {"id": "s", "toolCallId": "x"}
+    await node.run("(message) => agent.addMessage(message)", unknown)
+    assert said(await run(HI))[-1] == ("assistant", "Bye.")

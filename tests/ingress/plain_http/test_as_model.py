@@ -1,5 +1,7 @@
 """`model="agent/KIND/NAME"`, through OpenAI's and Anthropic's own clients."""
 
+from unittest.mock import ANY
+
 import anthropic
 import openai
 import pytest
@@ -88,3 +90,42 @@ async def test_the_access_rule_applies_and_other_models_go_to_the_gateway(roost)
         code, text = await status(User("ada"), model)
         assert (code, "model_not_found" in text) == (404, True)
     assert await status(User("ada"), "default") == (404, "The sandbox has no gateway.")
+
+
+PIXELS = {"type": "base64", "media_type": "image/png", "data": "cGl4ZWxz"}
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,cGl4ZWxz"}}
+
+
+@pytest.mark.parametrize(
+    ("inside", "after", "seen"),
+    [
+        ([], [], []),
+        ([], [{"type": "text", "text": "Be brief."}], ["Be brief."]),
+        ([{"type": "image", "source": PIXELS}], [], [[ANY, IMAGE]]),
+    ],
+)
+async def test_a_result_in_blocks_reaches_the_model_with_what_follows(roost, inside, after, seen):
+    script(roost, [Call("timezone")], "Noon.")
+    async with anthropic.AsyncAnthropic(base_url=roost.url, api_key="ada") as client:
+        [call] = (await client.messages.create(**HI, max_tokens=9)).content
+        content = [{"type": "text", "text": "UTC"}, *inside]
+        result = {"type": "tool_result", "tool_use_id": call.id, "content": content}
+        more = [
+            {"role": "assistant", "content": [call]},
+            {"role": "user", "content": [result, *after]},
+        ]
+        answer = await client.messages.create(
+            model=HI["model"], messages=HI["messages"] + more, max_tokens=9
+        )
+    assert answer.content[0].text == "Noon."
+    sent = [each["content"] for each in roost.model.requests[-1].messages]
+    assert sent[-1 - len(seen) :] == ["UTC", *seen]
+
+
+async def test_a_file_keeps_its_name_and_type(roost, client):
+    script(roost, "Read.")
+    given = {"filename": "a.txt", "file_data": "data:text/plain;base64,UGF5"}
+    file = {"type": "file", "file": given}
+    await client.chat.completions.create(**HI | {"messages": [{"role": "user", "content": [file]}]})
+    [part] = (await Desk.named("a").stored())[0]["parts"]
+    assert (part["filename"], part["mediaType"]) == ("a.txt", "text/plain")

@@ -298,3 +298,11 @@ async def test_the_documented_commands(server, s3, tmp_path, monkeypatch):
     assert "no agent a/b" in await refusal("backup", "other", "--agent", "a/b")
     assert "no data in" in await refusal("backup", "other", "--data-dir", "absent")
     await succeed("backup", "of-a-stopped-app", "--data-dir", "restored")
+
+
+@pytest.mark.parametrize(
+    "typed", ["s3://b/day#2", "s3://b/p?region=eu", "s3://key:secret@b", "s3://"]
+)
+def test_a_place_that_a_bucket_would_read_otherwise_is_refused(typed):
+    with pytest.raises(InvalidInput, match="BUCKET/PREFIX"):
+        place_at(typed)

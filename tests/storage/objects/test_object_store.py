@@ -115,6 +115,22 @@ async def test_a_bucket_that_is_gone_is_unavailable_and_not_empty(s3, monkeypatc
     assert "127.0.0.1" not in str(raised.value)
 
 
+@pytest.mark.slow
+async def test_the_endpoint_may_be_set_for_s3_alone(s3, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL_S3", s3.variables["AWS_ENDPOINT_URL"])
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"https://127.0.0.1:{free_port()}")
+    await (objects := objects_at(s3.new_url())).put("a", b"1")
+    assert await objects.get("a") == b"1"
+
+
+@pytest.mark.slow
+async def test_a_folder_that_was_made_in_a_console_is_empty(s3):
+    """Such a folder is an object with no bytes, whose key ends in a slash."""
+    url = s3.new_url()
+    await asyncio.to_thread(s3.make_folder, url)
+    assert await objects_at(url).is_empty()
+
+
 @pytest.mark.needs("strace")
 def test_a_folder_syncs_the_object_and_then_each_folder_above_it(tmp_path):
     program = (

@@ -60,7 +60,7 @@ class Call:
         if params.configuration.HasField("task_push_notification_config"):
             raise errors.PushNotificationNotSupportedError
         _history_length(params.configuration)
-        message = MessageToDict(params.message)
+        message = _plain(MessageToDict(params.message))
         waiting = await self.find(message["taskId"]) if "taskId" in message else None
         if message.get("contextId", self.context) != self.context:
             raise InvalidInput(
@@ -70,7 +70,7 @@ class Call:
         opening: Opening
         if waiting is None:
             prompt = translation.user_message(message)
-            opening = self.exchange.sending(prompt, metadata=MessageToDict(params.metadata))
+            opening = self.exchange.sending(prompt, metadata=_plain(MessageToDict(params.metadata)))
             waiting = StoredReply("", True, True, prompt, None, [])
         elif state_of(waiting) == INPUT_REQUIRED:
             opening = translation.answer(message, waiting)
@@ -230,6 +230,16 @@ class Handler(RequestHandler):
 
     on_create_task_push_notification_config = on_get_task_push_notification_config = _no_push
     on_list_task_push_notification_configs = on_delete_task_push_notification_config = _no_push
+
+
+def _plain(value: Any) -> Any:
+    """Protobuf makes every number a float, and orders keys differently each time."""
+    if isinstance(value, dict):
+        return {key: _plain(value[key]) for key in sorted(value)}
+    if isinstance(value, list):
+        return [*map(_plain, value)]
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    return int(value) if is_whole else value
 
 
 def _as_ended(follower: Follower, start: StoredReply) -> StoredReply:
