@@ -1,4 +1,4 @@
-"""Reads answers in the Chat Completions format. Agents import this too, so it imports nothing."""
+"""Pieces of the Chat Completions format. Agents import this too, so it imports nothing."""
 
 from typing import Any
 
@@ -32,6 +32,10 @@ def objects_in(delta: dict[str, Any], field: str) -> list[dict[str, Any]]:
     """The objects in a field that should hold a list of them."""
     items = delta.get(field)
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
+
+
+def chat_call(id: str, name: str, arguments: str) -> dict[str, Any]:
+    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
 def is_cut_off(arguments: str, ending: str | None, *, is_last: bool) -> bool:

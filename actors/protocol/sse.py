@@ -7,7 +7,8 @@ from actors.protocol.messages import Headers
 TYPE = b"text/event-stream"
 HEADERS: Headers = [
     (b"content-type", TYPE),
-    (b"cache-control", b"no-store"),
+    # Without no-transform, a proxy that compresses may hold events back, as Next.js does.
+    (b"cache-control", b"no-store, no-transform"),
     (b"x-accel-buffering", b"no"),
     (b"x-content-type-options", b"nosniff"),
 ]

@@ -7,6 +7,7 @@ from contextlib import closing
 
 from actors.errors import SetupError
 from actors.settings import Settings
+from actors.storage.head import fields_of
 from actors.storage.redis.app_store import SET_EVEN_IF_FULL
 from actors.storage.redis.connection import RedisConnection, find_shards
 from actors.storage.redis.info import read_info, scan_keys
@@ -184,9 +185,7 @@ async def _risks(connection: RedisConnection) -> list[str]:
         flat: list[bytes] = await connection.call("CONFIG", "GET", *_SAFE_SETTINGS)
     except StoreUnavailable:
         return [_HIDDEN]
-    found = {
-        name.decode(): value.decode() for name, value in zip(flat[::2], flat[1::2], strict=True)
-    }
+    found = {name: value.decode() for name, value in fields_of(flat).items()}
     return [
         f"{name} is '{found.get(name)}', not '{wanted}'"
         for name, wanted in _SAFE_SETTINGS.items()

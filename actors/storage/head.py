@@ -1,6 +1,6 @@
 """The fields of an agent's head that storage itself has to understand."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 OWNER = "host"
 """Names the owning host. An activation that ends cleanly removes it."""
@@ -49,6 +49,11 @@ SOCKET_PREFIX = "s:"
 _ONLY_IN_REDIS = frozenset(
     (OWNER, "token", "seq", ISOLATED, INTERRUPTED, IMAGE, COLD, PARTIAL, EPOCH)
 )
+
+
+def fields_of(flat: Sequence[bytes]) -> dict[str, bytes]:
+    """A hash, from the fields and values that Redis gives in turn."""
+    return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
 
 
 def parts_in(head_fields: Iterable[str]) -> set[str]:

@@ -47,7 +47,7 @@ class ResponseWriter:
     async def part(self, data: bytes) -> None:
         """Send the next events of a stream."""
         if not self.started:
-            self.headers |= {"cache-control": "no-cache", "x-accel-buffering": "no"}
+            self.headers |= {"cache-control": "no-cache, no-transform", "x-accel-buffering": "no"}
             await self._start(200, EVENT_STREAM)
         if self.format:
             data = self.format.write_events(data)

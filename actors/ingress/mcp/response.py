@@ -16,7 +16,7 @@ from actors.features.mcp_server import wire
 from actors.features.mcp_server.wire import Event, Incoming, Listener, Message, Outcome
 from actors.ingress.auth.authenticator import Principal
 from actors.ingress.auth.socket_registry import SocketRegistry
-from actors.protocol import messages
+from actors.protocol import messages, sse
 from actors.protocol.error_mapping import to_failure
 from actors.runtime.routing.answer_queue import AnswerQueue
 from actors.runtime.routing.http_exchange import send_reply
@@ -32,11 +32,6 @@ PING_SECONDS = 1.0
 _WATCH_AFTER_SECONDS = 0.1
 """When to start the task that watches for a disconnect. Most answers come before this."""
 _MOST_UNSENT_BYTES = 32 * 1024 * 1024
-_STREAM_HEADERS = [
-    (b"content-type", b"text/event-stream"),
-    (b"cache-control", b"no-cache, no-transform"),
-    (b"x-accel-buffering", b"no"),
-]
 
 _events = msgpack.Decoder(Event)
 _outcomes = msgpack.Decoder(Outcome)
@@ -234,6 +229,6 @@ class McpResponse:
     async def _write(self, data: bytes, *, more: bool = True) -> None:
         if not self._streaming:
             self._streaming = True
-            start = {"status": 200, "headers": list(_STREAM_HEADERS)}
+            start = {"status": 200, "headers": list(sse.HEADERS)}
             await self.send({"type": "http.response.start", **start})
         await self.send({"type": "http.response.body", "body": data, "more_body": more})

@@ -20,6 +20,7 @@ from actors.ingress.plain_http.exchange import (
     events,
 )
 from actors.protocol.ui_messages import Chunk, Part, tool_name
+from inference.chat_format import chat_call
 
 Json = dict[str, Any]
 
@@ -202,8 +203,7 @@ class _Run:
             self._parent = {"id": new_id(), "role": "assistant"}
             self._messages.append(self._parent)
         name, arguments = chunk["toolName"], as_text(chunk.get("input") or {})
-        function = {"name": name, "arguments": arguments}
-        call = {"id": chunk["toolCallId"], "type": "function", "function": function}
+        call = chat_call(chunk["toolCallId"], name, arguments)
         self._parent["toolCalls"] = [*self._parent.get("toolCalls", ()), call]
         id, parent = {"toolCallId": chunk["toolCallId"]}, self._parent["id"]
         yield {"type": "TOOL_CALL_START", **id, "toolCallName": name, "parentMessageId": parent}

@@ -32,6 +32,7 @@ from actors.ingress.transport.request_body import RequestBody
 from actors.protocol import sse
 from actors.protocol.error_mapping import to_failure
 from actors.protocol.ui_messages import Part, tool_name
+from inference.chat_format import chat_call
 from inference.errors import ModelError
 from inference.gateway import keys
 from inference.gateway.app import FORMATS
@@ -270,5 +271,4 @@ class _Completion:
 
 
 def _call(part: Part) -> Json:
-    function = {"name": tool_name(part), "arguments": as_text(part.get("input") or {})}
-    return {"id": part["toolCallId"], "type": "function", "function": function}
+    return chat_call(part["toolCallId"], tool_name(part), as_text(part.get("input") or {}))

@@ -21,7 +21,7 @@ from actors.errors import InvalidInput
 from actors.settings import BUCKET_URL
 from actors.storage.changes import HEAD, take_up_to
 from actors.storage.format import FIRST_FORMAT, FORMAT
-from actors.storage.head import EPOCH
+from actors.storage.head import EPOCH, fields_of
 from actors.storage.objects.layout import objects_at
 from actors.storage.objects.store import ObjectMissing, ObjectStore
 from actors.storage.redis.keys import Keys
@@ -59,7 +59,7 @@ class BackupEntry(msgspec.Struct, array_like=True, gc=False):
 
     def fields(self) -> dict[str, bytes]:
         """Of a hash."""
-        return dict(zip(map(bytes.decode, self.values[::2]), self.values[1::2], strict=True))
+        return fields_of(self.values)
 
 
 class Manifest(msgspec.Struct):

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from actors.errors import StoredDataError
+from actors.storage.head import fields_of
 from actors.storage.objects.store import ObjectStoreUnavailable
 from actors.storage.redis.app_store import SET_EVEN_IF_FULL, TIERS
 from actors.storage.redis.connection import Argument, Script, flatten
@@ -140,8 +141,8 @@ class Control:
 
     async def requests(self) -> dict[str, str]:
         """For each ticket, the agent whose image is wanted, or "" if a cut is enough."""
-        flat = [each.decode() for each in await self._connection.call("HGETALL", self._wanted)]
-        return dict(zip(flat[::2], flat[1::2], strict=True))
+        wanted = fields_of(await self._connection.call("HGETALL", self._wanted))
+        return {ticket: agent.decode() for ticket, agent in wanted.items()}
 
     async def answer(self, ticket: str, answer: int | StoredDataError) -> None:
         arguments: list[Argument] = [str(answer), "EX", _ANSWER_SECONDS]

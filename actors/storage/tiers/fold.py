@@ -12,7 +12,15 @@ import msgspec
 
 from actors.errors import StoredDataError
 from actors.storage.changes import PAGE_COUNT, PAGES
-from actors.storage.head import BASE, PARTIAL, data_in, first_life_of, lasting_data_in, parts_in
+from actors.storage.head import (
+    BASE,
+    PARTIAL,
+    data_in,
+    fields_of,
+    first_life_of,
+    lasting_data_in,
+    parts_in,
+)
 from actors.storage.tiers.editor import ImageEditor
 from actors.storage.tiers.image import AgentObjects, Fields, Root
 
@@ -38,8 +46,7 @@ class Change(msgspec.Struct, array_like=True):
 
     @property
     def head(self) -> Fields:
-        flat = self.flat_head or []
-        return dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
+        return fields_of(self.flat_head or [])
 
 
 Changes = Iterable[tuple[int, Change]]

@@ -11,7 +11,17 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from actors.storage.changes import NEVER
-from actors.storage.head import BASE, COLD, DUE_PREFIX, IMAGE, LIFE, OWNER, PARTIAL, first_life_of
+from actors.storage.head import (
+    BASE,
+    COLD,
+    DUE_PREFIX,
+    IMAGE,
+    LIFE,
+    OWNER,
+    PARTIAL,
+    fields_of,
+    first_life_of,
+)
 from actors.storage.redis.connection import Argument, flatten
 from actors.storage.redis.keys import partition_of
 from actors.storage.store import TOMBSTONE_SECONDS
@@ -144,11 +154,7 @@ class Residence:
     async def unmarked_head(self, agent: str) -> Fields | None:
         """None if some of the agent's changes are not in the log yet."""
         flat = await self._groups.run_on(_UNMARKED_HEAD, agent)
-        return (
-            None
-            if flat is None
-            else dict(zip(map(bytes.decode, flat[::2]), flat[1::2], strict=True))
-        )
+        return None if flat is None else fields_of(flat)
 
     async def has_marks(self, agent: str, *parts: str) -> bool:
         return bool(await self._groups.run_on(_HAS_MARKS, agent, *parts))

@@ -10,7 +10,7 @@ from pydantic_ai import messages as parts
 from pydantic_ai.usage import RequestUsage
 from pydantic_core import to_jsonable_python
 
-from inference.chat_format import STATE
+from inference.chat_format import STATE, chat_call
 from inference.engines.chunks import ChatWriter, usage
 from inference.engines.provider.state import state_of
 from inference.errors import ModelError, bad_answer
@@ -174,8 +174,7 @@ def _ending(response: parts.ModelResponse) -> str:
 
 
 def _call(call: parts.ToolCallPart, arguments: str) -> Json:
-    function = {"name": call.tool_name, "arguments": arguments}
-    return {"id": call.tool_call_id, "type": "function", "function": function}
+    return chat_call(call.tool_call_id, call.tool_name, arguments)
 
 
 def _arguments(call: parts.ToolCallPart) -> str:

@@ -208,10 +208,6 @@ def chat_tool(name: str, description: str | None, schema: Json | None, strict: o
     return {"type": "function", "function": function | more | ({"strict": True} if strict else {})}
 
 
-def chat_call(id: str, name: str, arguments: str) -> Json:
-    return {"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}
-
-
 def add_message(
     messages: list[Json], role: str, parts: list[Json], calls: Sequence[Json] = ()
 ) -> None:

@@ -4,12 +4,12 @@ import secrets
 
 import msgspec
 
+from inference.chat_format import chat_call
 from inference.errors import ModelError, bad_request
 from inference.gateway.formats.base import (
     Block,
     Format,
     add_message,
-    chat_call,
     chat_tool,
     text_part,
     unsupported,

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
+from inference.chat_format import chat_call
 from inference.errors import bad_request
-from inference.gateway.formats.base import add_message, chat_call, chat_tool, text_part, unsupported
+from inference.gateway.formats.base import add_message, chat_tool, text_part, unsupported
 from inference.protocol import Json
 
 STORED = ("previous_response_id", "conversation", "prompt", "background")

@@ -93,3 +93,11 @@ async def test_stop_keeps_the_text_and_sends_no_results_again(roost, page):
     await until_status("stopped")
     await page.agrees_with_server()
     assert await page.run("() => requests") == 1
+
+
+async def test_a_proxy_is_told_not_to_compress_the_stream(roost):
+    response = await roost.ada.post(f"{DESK}/_chat", json={"text": "who"})
+    assert "no-transform" in response.headers["cache-control"]
+    asked = {"model": "agent/desk/a", "input": "who", "stream": True}
+    response = await roost.ada.post("/v1/responses", json=asked)
+    assert "no-transform" in response.headers["cache-control"]
