@@ -46,7 +46,7 @@ async def test_it_sends_edits_regenerates_and_shows_errors(roost, page):
     assert content((await page.agrees_with_server())[1])[0]["text"] == "Edited."
     script(roost, [Failure("No.", status=400)], "Better.")
     await page.do("sendMessage", {"text": "More"})
-    assert "No." in await page.run("() => chat.error.message")
+    assert "The model could not answer" in await page.run("() => chat.error.message")
     await page.do("regenerate")
     assert len(await page.agrees_with_server()) == 4
 
