@@ -34,7 +34,7 @@ def for_chat_server(request: EngineRequest) -> EngineRequest:
         messages.append(message)
     if files:
         messages.append({"role": "user", "content": files})
-    body = request.body | {"messages": messages}
+    body: Json = request.body | {"messages": messages}
     if request.translated_from and len(body.get("user") or "") > _LONGEST_USER:
         body["user"] = hashlib.sha256(body["user"].encode()).hexdigest()
     return replace(request, body=body, states={})
