@@ -15,7 +15,6 @@ pytest_plugins = [
     "tests.support.scripted_socket",
     "tests.support.scripted_chat",
     "tests.support.selection",
-    "tests.support.voice",
 ]
 
 # A shell starts a background job with Ctrl-C ignored, and the commands under test would inherit it.

@@ -2,12 +2,9 @@
 
 import asyncio
 import json
-import os
 import statistics
-import sys
 import time
 from collections import defaultdict
-from unittest.mock import patch
 
 from aiohttp import web
 from websockets.asyncio.client import ClientConnection, connect
@@ -27,7 +24,7 @@ from benchmarks.harness.benchmark import (
 from benchmarks.harness.contender import APPS, Contender
 from inference.sse import DONE, EVENT_STREAM, encode_events
 from tests.support.server import free_port
-from tests.support.voice import FRAME_BYTES, QUESTION, QUESTION_TEXT, detector_folder, silence
+from tests.support.voice import FRAME_BYTES, QUESTION, QUESTION_TEXT, silence
 
 _ADDED, _SILENT = "added to an answer, ms", "until silent, ms"
 _WHOLE = "added with the client's frames and the detector's lag, ms"
@@ -40,18 +37,14 @@ _PATIENCE_SECONDS = 120
 @benchmark(*_TARGETS, quick={"questions": 3}, contenders=_CONTENDERS, rounds=1)
 async def spoken_answer(contender: Contender, *, questions: int = 12) -> Figures:
     """A caller asks a recorded question, and asks it again over each answer."""
-    port, detector = free_port(), detector_folder()
+    port = free_port()
     mock = {"engine": "openai", "model": "mock", "base_url": f"http://127.0.0.1:{port}/v1"}
     models = {"default": mock} | {task: mock | {"task": task} for task in ("transcribe", "speak")}
     runner = web.ServerRunner(web.Server(_model, access_log=None))
     await runner.setup()
     try:
         await web.TCPSite(runner, "127.0.0.1", port).start()
-        with (
-            patch.dict(os.environ, PYTHONPATH=detector),
-            patch.object(sys, "path", [*sys.path, detector]),
-            contender.serve(APPS / "voice.py", models=models) as server,
-        ):
+        with contender.serve(APPS / "voice.py", models=models) as server:
             address = f"ws{server.url.removeprefix('http')}/agents/guide/a"
             async with connect(address, proxy=None, compression=None) as socket:
                 call = _Call(socket)

@@ -27,7 +27,7 @@ class Pad(Agent):
 
 
 @pytest.fixture
-async def roost(exits, detector, hooks_page):
+async def roost(exits, hooks_page):
     """A sandbox behind the ingress's real sockets."""
     settings = Settings(port=free_port(), allowed_origins=[hooks_page.rstrip("/")])
     roost = await exits.enter_async_context(Sandbox(App([Guide, Pad]), settings))

@@ -1,23 +1,17 @@
-"""A recorded question, the detector of speech, and a client that speaks the voice protocol."""
+"""A recorded question, and a client that speaks the voice protocol."""
 
 import asyncio
 import json
-import subprocess
-import sys
 import wave
 from pathlib import Path
 
 import httpx2
-import pytest
-from filelock import FileLock
-from uv import find_uv_bin
 
 from actors.features.voice.sound import BYTES_PER_SECOND, to_wav
 from tests.support.browser import run_chromium
 from tests.support.node import CHROMIUM_NAMES
 from tests.support.programs import require
 from tests.support.waiting import eventually
-from web.toolchain import cache
 
 # Piper's voice en_US-ljspeech-medium, which was trained on the public-domain LJ Speech data set.
 with wave.open(str(Path(__file__).with_name("question.wav"))) as _file:
@@ -44,27 +38,9 @@ NOTE_SOUNDS = """() => {
 }"""
 """After this, a page's `sounds` are those that it has begun to play."""
 
-_DETECTOR = "silero-vad==6.3"
-
 
 def silence(seconds):
     return bytes(2 * round(seconds * BYTES_PER_SECOND / 2))
-
-
-def detector_folder():
-    """A folder for `sys.path` that holds the detector's package, without its PyTorch."""
-    folder = cache() / _DETECTOR.replace("==", "-")
-    with FileLock(f"{folder}.lock"):
-        if not (folder / "complete").exists():
-            options = ["-q", "--no-deps", "--python", sys.executable, "--target", folder]
-            subprocess.run([find_uv_bin(), "pip", "install", *options, _DETECTOR], check=True)
-            (folder / "complete").touch()
-    return str(folder)
-
-
-@pytest.fixture
-def detector(monkeypatch):
-    monkeypatch.syspath_prepend(detector_folder())
 
 
 def listening_browser(folder, samples, *, repeats=True):

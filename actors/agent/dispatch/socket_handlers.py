@@ -11,7 +11,7 @@ from actors.agent.instance import Instance
 from actors.agent.serialization import to_json
 from actors.agent.stray_exits import stray_exits_as_errors
 from actors.agent.turns.turn import Turn
-from actors.errors import Forbidden, InvalidInput, NotFound
+from actors.errors import Forbidden, InvalidInput, LimitExceeded, NotFound
 from actors.observability import tracing
 from actors.protocol import frames
 from actors.protocol.agent_ids import root_name
@@ -61,7 +61,10 @@ def taken_at_once(instance: Instance, body: Body) -> bool:
     connection = instance.connections.by_socket.get(body.socket)
     if connection is None or connection.opening or not (connection.stored and connection.open):
         return False
-    return instance.take_frame(connection, body)
+    try:
+        return instance.take_frame(connection, body)
+    except LimitExceeded:  # Too much output is unsent. A turn waits until it has gone.
+        return False
 
 
 async def received(

@@ -3,9 +3,7 @@
 All that is stored of a call is its socket's name, so it goes on when the agent next wakes.
 """
 
-import asyncio
 from collections.abc import Mapping
-from contextvars import Context
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
@@ -30,7 +28,7 @@ if TYPE_CHECKING:
 _CONTROLS = ("hello", "start_call", "end_call", "interrupt", "start_of_speech", "end_of_speech")
 _LONGEST_CONTROL_BYTES = 256
 _EXTRA_MODULES = ("onnxruntime", "sentence_stream", "silero_vad")
-_CALLS = "calls"
+_PART, _CALLS = "voice", "calls"
 
 
 class _TextMessage(msgspec.Struct):
@@ -60,9 +58,7 @@ class Voice(VoiceOptions, Feature[Any]):
         self._sessions: dict[str, Session] = {}
         self._voice_sockets: set[str] = set()
         """Their sound is dropped outside a call, since some is under way whenever one ends."""
-        self._finishing: dict[str, Session] = {}
-        """Each socket's last call, whose dictation may still be with the model."""
-        self._saving: asyncio.Task[None] | None = None
+        self._stored_calls: list[str] = []
 
     @on_event("start")
     def started(self) -> None:
@@ -71,7 +67,9 @@ class Voice(VoiceOptions, Feature[Any]):
         if not self.dictation:
             Chat.of(self.agent).conversation.on_writing = self._follow
         if sockets := instance.connections.by_socket:
-            calls = [sockets[each] for each in self.kv.get(_CALLS, ()) if each in sockets]
+            [stored] = instance.buffer.read(_PART, [_CALLS], None)
+            self._stored_calls = msgspec.json.decode(stored or b"[]")
+            calls = [sockets[each] for each in self._stored_calls if each in sockets]
             instance.turns.require("Voice").when_committed(lambda: self._resume(calls))
 
     @on_event("close")
@@ -79,7 +77,6 @@ class Voice(VoiceOptions, Feature[Any]):
         self._voice_sockets.discard(connection.socket)
         if session := self._sessions.get(connection.socket):
             session.end()
-        self._set_finishing(connection.socket, None)
 
     @on_frame("text_message")
     def text_message(self, connection: Connection, data: bytes) -> None:
@@ -105,6 +102,8 @@ class Voice(VoiceOptions, Feature[Any]):
         incoming = frames.read(frame.data) if len(frame.data) <= _LONGEST_CONTROL_BYTES else None
         if incoming is None or incoming.type not in _CONTROLS:
             return False
+        if self._instance.is_paused:  # Nothing may be stored now.
+            return False
         self._voice_sockets.add(frame.socket)
         if incoming.type == "hello":
             connection.send({"type": "welcome", "protocol_version": 1})
@@ -113,7 +112,7 @@ class Voice(VoiceOptions, Feature[Any]):
         elif incoming.type == "start_call" and not (session and session.in_call):
             self._start_call(connection)
         elif incoming.type == "end_call" and session:
-            session.end()
+            session.hang_up()
         elif incoming.type == "interrupt" and session and not self.dictation:
             session.interrupt()
         return True
@@ -125,12 +124,12 @@ class Voice(VoiceOptions, Feature[Any]):
             # Without the error, `idle` would leave the client's microphone on.
             connection.send({"type": "error", "message": str(error)})
             connection.send({"type": "status", "status": "idle"})
-        self._save_soon()
 
     def _resume(self, connections: list[Connection]) -> None:
         for connection in connections:
             self._voice_sockets.add(connection.socket)
             self._start_call(connection, resumed=True)
+        self._calls_changed()
 
     def _session_of(self, connection: Connection) -> "Session":
         socket = connection.socket
@@ -142,18 +141,8 @@ class Voice(VoiceOptions, Feature[Any]):
                 raise Unavailable('Voice() needs an extra. Run: uv add "roost-agents[voice]"')
             from actors.features.voice.session import Session
 
-            def forget() -> None:
-                self._set_finishing(socket, self._sessions.pop(socket))
-                self._save_soon()
-
-            self._sessions[socket] = Session(self.agent, connection, self, forget)
+            self._sessions[socket] = Session(self.agent, connection, self, self._calls_changed)
         return self._sessions[socket]
-
-    def _set_finishing(self, socket: str, session: "Session | None") -> None:
-        if earlier := self._finishing.pop(socket, None):
-            earlier.cancel_tasks()
-        if session:
-            self._finishing[socket] = session
 
     def _follow(self, stream: ReplyStream) -> None:
         for session in self._sessions.values():
@@ -162,12 +151,9 @@ class Voice(VoiceOptions, Feature[Any]):
     def _calls(self) -> list[str]:
         return [socket for socket, session in self._sessions.items() if session.in_call]
 
-    def _save_soon(self) -> None:
-        if self._saving is None and not self._instance.closed:
-            self._saving = self._instance.tasks.spawn(self._save(), Context())
-
-    async def _save(self) -> None:
-        async with self._instance.own_turn("voice"):
-            self._saving = None
-            if (calls := self._calls()) != self.kv.get(_CALLS, []):
-                self.kv[_CALLS] = calls
+    def _calls_changed(self) -> None:
+        """This takes no turn, which a tool may hold. All that is sent next waits for the write."""
+        self._sessions = {socket: s for socket, s in self._sessions.items() if not s.has_ended}
+        if (calls := self._calls()) != self._stored_calls and not self._instance.closed:
+            self._stored_calls = calls
+            self._instance.buffer.put(_PART, _CALLS, msgspec.json.encode(calls) if calls else None)

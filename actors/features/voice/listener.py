@@ -46,7 +46,7 @@ class Listener:
         self._utterance = bytearray()
         self._speech_windows = self._quiet_bytes = 0
         self._allowance, self._allowed_at = float(_MOST_BYTES_AHEAD), time.monotonic()
-        self._is_closed = False
+        self._is_flushing = False
 
     @property
     def hears_speech(self) -> bool:
@@ -67,13 +67,14 @@ class Listener:
                 "Sound arrives faster than it can be spoken. Send 16-bit mono samples at 16 kHz."
             )
         self._unheard += samples
+        self._is_flushing = False
         self._arrived.set()
         if self._task is None or self._task.done():
             self._task = self._spawn(self._listen())
 
-    def close(self) -> None:
+    def flush(self) -> None:
         """End the utterance once all that has arrived is heard."""
-        self._is_closed = True
+        self._is_flushing = True
         self._arrived.set()
 
     async def _listen(self) -> None:
@@ -87,7 +88,7 @@ class Listener:
                 self._hear(window, detector.chance_of_speech(window))
                 await asyncio.sleep(0)
             with suppress(TimeoutError):
-                async with asyncio.timeout(0 if self._is_closed else _STALLED_SECONDS):
+                async with asyncio.timeout(0 if self._is_flushing else _STALLED_SECONDS):
                     await self._arrived.wait()
         if self._utterance:
             self._end_utterance()

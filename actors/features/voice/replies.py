@@ -31,7 +31,9 @@ def stop(chat: Conversation, connection: Connection) -> None:
     """Stop the replies to this user, but cut no tool short: a word must not undo half an action."""
     user, running = connection.user and connection.user.id, chat.stream()
     for request in reversed(chat.requests.all()):
-        is_own = request.from_client and (request.origin.user and request.origin.user.id) == user
+        origin, goes_on = request.origin, request.action == "resume" or request.follows
+        is_own = (origin.user and origin.user.id) == user and not origin.email
+        is_own &= bool(request.from_client or goes_on)
         if is_own and not (running and running.id == request.id and is_in_tool(running)):
             chat.cancel(request.id)
 

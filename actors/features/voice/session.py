@@ -33,12 +33,13 @@ class Session:
     """It also serves typed messages outside a call. None of its methods waits for a turn."""
 
     def __init__(
-        self, agent: Any, connection: Connection, options: VoiceOptions, on_end: Callable[[], None]
+        self, agent: Any, connection: Connection, options: VoiceOptions, changed: Callable[[], None]
     ) -> None:
+        """`changed` is called when `in_call` or `has_ended` has changed."""
         self._agent, self._connection, self._options = agent, connection, options
-        self._on_end = on_end
+        self._changed = changed
         self._instance = instance = instance_of(agent)
-        self.in_call = False
+        self.in_call = self.has_ended = False
         self._listener = Listener(
             options.pause_seconds, self._spawn, self._speech_started, self._speech_ended
         )
@@ -46,6 +47,7 @@ class Session:
         self._tasks: set[asyncio.Task[None]] = set()
         self._thoughts: set[asyncio.Task[None]] = set()
         """The tasks during which the client is shown `thinking`."""
+        self._stopping: asyncio.Task[None] | None = None
         self._transcribing, self._following = asyncio.Lock(), asyncio.Lock()
         self._utterances = 0
         """Those that have begun, and whose words are not known yet."""
@@ -54,7 +56,7 @@ class Session:
         """The id of the reply to the latest question."""
         self._written: list[str] = []
         """The text of the assistant's message that is open at the client."""
-        self._status, self._is_audible, self._has_ended = "idle", False, False
+        self._status, self._is_audible, self._is_warm = "idle", False, False
         self._error: Frame | None = None
         self._metrics: Metrics | None = None
         self._active_at = instance.host.clock.now()
@@ -67,33 +69,49 @@ class Session:
     # The call
 
     def start_call(self, *, resumed: bool = False) -> None:
-        self.in_call = True
+        self.in_call, self._error = True, None
+        self._changed()
         self._note_activity()
         self._end_if_idle()
         if not resumed:
             self._send(type="audio_config", format="wav")
-            self._think(self._warm_up())
+            if not self._is_warm:
+                self._is_warm = True
+                self._think(self._warm_up())
+        self._show_status()
+
+    def hang_up(self) -> None:
+        """Dictation keeps its session, so that its last words come, and before any later ones."""
+        if not self._options.dictation:
+            self.end()
+            return
+        self._leave_call()
+        self._listener.flush()
         self._show_status()
 
     def end(self) -> None:
-        """A reply that is being written goes on in the chat. Dictation's last words still come."""
-        if self._has_ended:
+        """A reply that is being written goes on in the chat."""
+        if self.has_ended:
             return
+        self.has_ended = True
+        self._leave_call()
+        for task in self._tasks:
+            task.cancel()
         self._end_transcript()
         self._end_metrics()
-        self.in_call, self._has_ended = False, True
         self._send(type="status", status="idle")
-        self._on_end()
+
+    def _leave_call(self) -> None:
+        self.in_call = False
+        self._changed()
         if self._idle_timer:
             self._idle_timer.cancel()
-        self._listener.close()
-        if not self._options.dictation:
-            self.cancel_tasks()
 
     def fail(self, error: Exception, **details: object) -> None:
-        self._tell(self._instance.report(error, "voice").message, **details)
-        self.end()
-        self.cancel_tasks()
+        try:
+            self._tell(self._instance.report(error, "voice").message, **details)
+        finally:
+            self.end()
 
     async def _warm_up(self) -> None:
         """Load the models before the first question, and refuse the call if one cannot work."""
@@ -109,7 +127,7 @@ class Session:
 
     def _end_if_idle(self) -> None:
         clock = self._instance.host.clock
-        if self._has_ended or self._instance.closed:
+        if not self.in_call or self._instance.closed:
             return
         if self._thoughts or self._utterances or self._speaker.is_busy:
             self._note_activity()
@@ -133,7 +151,8 @@ class Session:
 
     def interrupt(self) -> None:
         self._fall_silent()
-        self._spawn(self._stop_replies())
+        if self._stopping is None or self._stopping.done():
+            self._stopping = self._spawn(self._stop_replies())
 
     def ask(self, text: str, source: str) -> None:
         """This runs in a turn."""
@@ -217,7 +236,7 @@ class Session:
             sentences = Sentences()
             async for chunk in replies.chunks_of(stream):
                 if stream not in self._spoken:
-                    return
+                    break
                 if chunk["type"] == "text-delta":
                     self._write(chunk["delta"])
                     self._say(*sentences.add(chunk["delta"]))
@@ -310,11 +329,13 @@ class Session:
         self._send(**self._error)
 
     def _show_status(self) -> None:
-        if self._has_ended or self._instance.leaving:
+        if self.has_ended or self._instance.leaving:
             return
         self._is_audible &= self._speaker.is_busy
         if self._is_audible:
             status = "speaking"
+        elif self._options.dictation and not self.in_call:
+            status = "idle"
         elif self._listener.hears_speech or not self._is_working:
             status = "listening" if self.in_call else "idle"
         else:
@@ -354,7 +375,3 @@ class Session:
         if not task.cancelled() and isinstance(error := task.exception(), Exception):
             self.fail(error)
         self._show_status()
-
-    def cancel_tasks(self) -> None:
-        for task in self._tasks:
-            task.cancel()

@@ -6,7 +6,7 @@ from tests.support.voice import Phone, Speech
 
 
 @pytest.fixture
-def dial(exits, detector):
+def dial(exits):
     """Gives a sandbox with the class, and a phone that is in a call with one of its agents."""
 
     async def dial(cls, *, start=True, **options):

@@ -68,6 +68,16 @@ async def said(roost, *sentences):
     await eventually(lambda: roost.speech.said, list(sentences))
 
 
+async def approve(phone):
+    [call] = [p for p in (await phone.client.fetch("get-messages"))[1]["parts"] if "approval" in p]
+    answer = {"toolCallId": call["toolCallId"], "approved": True, "autoContinue": True}
+    await phone.send("cf_agent_tool_approval", **answer)
+
+
+def instance(roost):
+    return roost._hosts.holding("guide/default").activations["guide/default"].instance
+
+
 async def test_a_spoken_question_gets_a_spoken_answer_and_both_land_in_the_chat(dial):
     roost, phone = await dial(Guide)
     roost.model.will(QUESTION_TEXT).will(Thought("Easy."), "It is **Paris**. It lies on the Seine.")
@@ -222,12 +232,97 @@ async def test_an_approval_is_announced_and_the_reply_is_spoken_on_after_it(dial
     roost.model.will("Book it.").will(Call("book")).will("You have a seat.")
     await phone.ask()
     await said(roost, Voice().approval_notice)
-    [call] = [p for p in (await phone.client.fetch("get-messages"))[1]["parts"] if "approval" in p]
 
-    answer = {"toolCallId": call["toolCallId"], "approved": True, "autoContinue": True}
-    await phone.send("cf_agent_tool_approval", **answer)
+    await approve(phone)
 
     await said(roost, Voice().approval_notice, "You have a seat.")
+
+
+async def test_a_reply_that_goes_on_after_an_approval_is_stopped_when_talked_over(dial):
+    roost, phone = await dial(Guide)
+    roost.model.will("Book it.").will(Call("book")).will("One. Two", Pause())
+    roost.model.will("Enough.").will("Fine.")
+    await phone.ask()
+    await said(roost, Voice().approval_notice)
+    await approve(phone)
+    await said(roost, Voice().approval_notice, "One.")
+
+    await phone.ask()
+
+    await said(roost, Voice().approval_notice, "One.", "Fine.")
+    assert (await phone.client.call("history"))[1] == ["One. Two", "stopped"]
+
+
+async def test_words_do_not_approve_and_end_the_wait_as_a_typed_message_does(dial):
+    roost, phone = await dial(Guide)
+    roost.model.will("Book it.").will(Call("book")).will("Yes.").will("Not booked.")
+    await phone.ask()
+    await said(roost, Voice().approval_notice)
+
+    await phone.ask()
+
+    await said(roost, Voice().approval_notice, "Not booked.")
+    [result] = [each for each in roost.model.requests[-1].messages if each["role"] == "tool"]
+    assert "instead of answering" in result["content"]
+
+
+async def test_a_reply_that_is_only_silenced_is_not_joined_to_the_next(dial):
+    roost, phone = await dial(Guide)
+    roost.model.will("One. Two", pause := Pause(), " more.").will("Next.")
+    await Guide.named("default").respond("Count.")
+    await phone.next("sound")
+    await eventually(lambda: "Two" in "".join(f["text"] for f in phone.all("transcript_delta")))
+    await phone.send("interrupt")
+    await phone.client.call("history")
+
+    pause.resume()
+    await Guide.named("default").respond("Again.")
+
+    await said(roost, "One.", "Next.")
+    await eventually(
+        lambda: [each["text"] for each in phone.all("transcript_end")], ["One. Two", "Next."]
+    )
+
+
+async def test_interrupts_do_not_pile_up_while_the_turn_is_held(dial, gate):
+    roost, phone = await dial(Guide)
+    holding = asyncio.create_task(phone.client.call("hold"))
+    await gate.reached()
+
+    for _ in range(50):
+        await phone.send("interrupt")
+
+    await phone.send("hello")
+    await phone.next("welcome")
+    assert instance(roost).turns.waiting == 1
+    gate.resume()
+    await holding
+
+
+async def test_a_frame_whose_answer_finds_no_room_waits_for_a_turn(dial):
+    roost, phone = await dial(Guide)
+    instance(roost).turns.unsent.size += 2 * instance(roost).limits.unsent_bytes
+
+    await phone.send("hello")
+
+    await phone.next("welcome")
+
+
+async def test_a_call_that_began_while_the_turn_was_held_outlasts_a_crash(dial, gate):
+    roost, phone = await dial(Guide, start=False)
+    roost.model.will(Call("search")).will("It failed.")
+    await Guide.named("default").respond("Search.")
+    await gate.reached()
+    await phone.start()
+
+    await roost.crash(Guide)
+    gate.resume()
+
+    await Guide.named("default").wait_for_replies()
+    roost.model.will(QUESTION_TEXT).will("Paris.")
+    await phone.ask()
+    await eventually(lambda: "Paris." in roost.speech.said or phone.all("app"))
+    assert phone.all("app") == []
 
 
 async def test_sound_needs_no_turn_and_is_never_stored(dial, gate):
@@ -372,7 +467,7 @@ async def test_a_connection_that_may_only_read_loses_its_call_and_gets_no_other(
     await phone.next("status", status="idle")
 
 
-async def test_a_socket_starts_no_call_before_on_connect_has_admitted_it(detector, gate):
+async def test_a_socket_starts_no_call_before_on_connect_has_admitted_it(gate):
     class Guarded(Guide):
         async def on_connect(self, connection):
             await self.gate.hold()
@@ -483,6 +578,33 @@ async def test_dictation_gives_the_words_and_keeps_those_before_the_end(dial):
     assert phone.all("status")[-1]["status"] == "idle"
     assert phone.all("sound") == []
     assert b'name="language"\r\n\r\nfr' in roost.speech.heard[0]
+
+
+async def test_dictation_loses_no_words_when_it_is_started_again_before_they_have_come(dial):
+    roost, phone = await dial(Pad)
+    roost.model.will("Un.").will("Deux.")
+    transport, slow = roost.model.http._transport, Pause()
+    answer = transport.handler
+
+    async def hold_the_first(http):
+        transport.handler = answer
+        await slow.hold()
+        return await answer(http)
+
+    transport.handler = hold_the_first
+    await phone.play(QUESTION)
+    await phone.send("end_call")
+    await slow.reached()
+
+    await phone.send("start_call")
+    await phone.play(QUESTION)
+    await phone.send("end_call")
+    await phone.next("status", status="idle")
+    await phone.next("status", status="idle")
+    slow.resume()
+
+    await eventually(lambda: [each["text"] for each in phone.all("transcript")], ["Un.", "Deux."])
+    assert phone.all("status")[-1]["status"] == "idle"
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,17 @@ PRESS = "(label) => document.querySelector(`button[aria-label='${label}']`).clic
 FIRST_SOUND = (
     "() => sounds[0] && btoa(Array.from(sounds[0].file, (b) => String.fromCharCode(b)).join(''))"
 )
+DROP_THE_SOCKET = """() => {
+  const { send } = WebSocket.prototype;
+  let dropped;
+  window.soundsSentAgain = 0;
+  WebSocket.prototype.send = function (data) {
+    send.call(this, data);
+    if (typeof data === "string") return;
+    if (!dropped) (dropped = this).close();
+    else if (this !== dropped) soundsSentAgain++;
+  };
+}"""
 
 
 def words(text):
@@ -68,6 +79,8 @@ async def test_a_spoken_question_gets_a_spoken_answer_and_dictation_is_written(
     assert {"capital", "paris"} <= set(words(heard.json()["text"]))
     await window.shows(ANSWER)
     await window.shows("Listening…")
+    await window.run(DROP_THE_SOCKET)
+    await eventually(lambda: window.run("() => window.soundsSentAgain > 10"))
     await window.run(PRESS, "End the call")
     await window.shows('aria-label="Talk"')
 

@@ -17,23 +17,20 @@ type Address = { agent: string; name: string; host: string; query?: Record<strin
 export function useCall({ agent, name, host, query }: Address) {
   const [enabled, setEnabled] = useState(false);
   const [endedBy, setEndedBy] = useState<string | null>(null);
-  const [hasBegun, setHasBegun] = useState(false);
   const voice = useVoiceAgent({ agent, name, host, query, enabled });
   const { connected, status, error, startCall } = voice;
 
   function toggle(on: boolean, cause: string | null = null) {
     setEnabled(on);
-    setHasBegun(false);
     setEndedBy(cause);
   }
   useEffect(() => {
     if (connected) void startCall();
   }, [connected]);
-  // The browser or the server has refused the call, or the server has ended it.
+  // The server gives a cause whenever it ends a call. After a reconnect, `idle` comes with none.
   useEffect(() => {
-    if (error?.startsWith("Microphone")) toggle(false, error);
-    else if (status !== "idle") setHasBegun(true);
-    else if (connected && (hasBegun || error)) toggle(false, error);
+    const hasEnded = connected && status === "idle";
+    if (error && (hasEnded || error.startsWith("Microphone"))) toggle(false, error);
   }, [status, error]);
 
   return {
