@@ -8,7 +8,10 @@ from sentence_stream import SentenceBoundaryDetector
 _LONGEST = 300
 _FENCES = ("```", "~~~")
 _LINE_MARK = re.compile(r"^(?:[-+*>]|#+)\s+")
-_markdown = MarkdownIt()
+_TIMES = re.compile(r"(?<=\d)\*(?=\d)")
+"""As a mark of emphasis it would be dropped, and 2*3*4 would be said as 234."""
+_MAY_BEGIN_TIMES = re.compile(r"(?=\d\*?\Z)|\Z")
+_markdown = MarkdownIt(options_update={"html": False})
 
 
 class Sentences:
@@ -20,15 +23,19 @@ class Sentences:
         """The line so far, until it is long enough to tell whether it is a fence."""
         self._in_code = self._is_skipped = False
         self._waiting = 0
+        self._held = ""
 
     def add(self, text: str) -> list[str]:
+        text = _TIMES.sub("\N{MULTIPLICATION SIGN}", self._held + text)
+        text, self._held = _MAY_BEGIN_TIMES.split(text)[:2]
         found = []
         for piece in re.findall(r"\n|[^\S\n]|\S{1,40}", text):
             found += self._end_line() if piece == "\n" else self._add_to_line(piece)
         return _plain(found)
 
     def finish(self) -> list[str]:
-        return _plain(self._end_line())
+        held, self._held = self._held, ""
+        return _plain([*self._add_to_line(held), *self._end_line()])
 
     def _add_to_line(self, piece: str) -> list[str]:
         if self._line_start is not None:

@@ -13,6 +13,11 @@ def split(text, size):
 @pytest.mark.parametrize(
     ("text", "spoken"),
     [
+        (
+            "2*3*4 is **24**. It is 24",
+            ["2\N{MULTIPLICATION SIGN}3\N{MULTIPLICATION SIGN}4 is 24.", "It is 24"],
+        ),
+        ("Go if a<b and c>d.", ["Go if a<b and c>d."]),
         ("Dr. Lee paid 3.50 euros. Why?", ["Dr. Lee paid 3.50 euros.", "Why?"]),
         ("42.", ["42."]),
         ("No", ["No"]),
