@@ -14,8 +14,8 @@ from actors.storage.committer import Committer, Lease
 from actors.storage.store import Store
 from actors.storage.write_buffer import WriteBuffer
 
-_MOST_BYTES = 64 * 1024
-"""A larger commit would delay the others of the ingress's batch."""
+_MOST_BYTES, _MOST_FIELDS = 64 * 1024, 128
+"""A larger commit would hold up the ingress. Its bytes count neither keys nor deletions."""
 _MOST_MESSAGES = 8
 """The ingress delivers them all at once, whether or not it has room."""
 
@@ -56,6 +56,7 @@ class DelegatingCommitter(Committer):
             router
             and isinstance(buffer, WriteBuffer)
             and changes.size <= _MOST_BYTES
+            and sum(map(len, changes.parts.values())) <= _MOST_FIELDS
             and changes.only_writes
             # The head stays in memory. Other parts are read back.
             and (not self.store.reads_may_lag or changes.parts.keys() == {HEAD})

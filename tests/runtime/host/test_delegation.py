@@ -33,6 +33,11 @@ class Counter(Agent[Count]):
         self.kv["note"] = "text"
 
     @rpc
+    def fill(self, keys: int, size: int) -> None:
+        for number in range(keys):
+            self.kv[f"key {number}"] = "x" * size
+
+    @rpc
     def read(self) -> int:
         return self.state.count
 
@@ -107,6 +112,13 @@ async def test_a_turn_with_much_output_is_paced_by_its_host(roost):
     await finish_all(roost, call)
 
     assert ([each.agent for each in roost.by_hosts], stored(roost)) == (["counter/default"], 100)
+
+
+@pytest.mark.parametrize(("keys", "size", "by_host"), [(10, 1, 0), (1, 70_000, 1), (5000, 1, 1)])
+async def test_a_large_commit_stays_with_its_host(roost, keys, size, by_host):
+    await finish_all(roost, asyncio.ensure_future(roost.client.call("fill", keys, size)))
+
+    assert len(roost.by_hosts) == by_host
 
 
 @pytest.mark.parametrize("may_lag", [False, True])
