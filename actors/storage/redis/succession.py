@@ -18,6 +18,7 @@ import redis
 from actors.storage.redis.address import Node
 
 POSITION = "roost-position"
+"""It is always in database 0, since the apps in all of a server's databases share its fate."""
 
 # KEYS: the position, and a spare key. ARGV: the epoch, how many replicas there are, and how many
 # are to be waited for. It returns how many must have what was written before it.
@@ -33,6 +34,7 @@ if wanted >= all or followers < math.ceil(all / 2) then
   redis.call('DEL', KEYS[2])
   return all
 end
+redis.call('SELECT', 0)
 local era, last, step = string.match(redis.call('GET', KEYS[1]) or '0 0 0', '(%d+) (%d+) (%d+)')
 if epoch < tonumber(last) then era = era + 1 end
 redis.call('SET', KEYS[1], string.format('%d %d %d', era, epoch, step + 1))

@@ -177,5 +177,5 @@ class Topology:
 
     def _client(self, node: Node) -> redis.Redis:
         if node not in self._clients:
-            self._clients[node] = self.address.client(node, ASK_SECONDS)
+            self._clients[node] = self.address.client(node, ASK_SECONDS, db=0)
         return self._clients[node]
