@@ -26,6 +26,7 @@ from actors.provision.cluster.roster import Roster, read_roster, save_roster
 from actors.provision.cluster.sentinel import Opinion, Sentinels, SentinelServer
 from actors.provision.processes import ProcessGroup
 from actors.storage.redis.address import RedisAddress
+from actors.storage.redis.replication import followers_in
 from actors.storage.redis.topology import Topology, topology_of
 
 logger = logging.getLogger(__name__)
@@ -203,8 +204,7 @@ class RedisGroup:
         self.stop()
         if self.roster and data_owner(self._data) == self.roster.name:
             with suppress(redis.RedisError):
-                state = primary.info("replication")
-                replicas = [state[f"slave{n}"] for n in range(state["connected_slaves"])]
+                replicas = followers_in(primary.info("replication"))
                 if sum(each["state"] == "online" for each in replicas) >= 2:
                     shutil.rmtree(self._data)
                     shutil.rmtree(self._folder / "sentinel", ignore_errors=True)

@@ -87,3 +87,8 @@ def shortfall(replies: Sequence[Any], need: Need) -> str | None:
 def replicas_in(role: Sequence[Any]) -> dict[Node, int]:
     """From a primary's answer to ROLE, each replica and the offset that it has acknowledged."""
     return {Node(host.decode(), int(port)): int(offset) for host, port, offset in role[2]}
+
+
+def followers_in(info: dict[str, Any]) -> list[dict[str, Any]]:
+    """The replicas in a primary's INFO. It counts one whose link has just broken, with no line."""
+    return [value for name, value in info.items() if name.removeprefix("slave").isdigit()]

@@ -15,7 +15,7 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from actors.storage.redis import succession
 from actors.storage.redis.address import Node, RedisAddress, Shard
-from actors.storage.redis.replication import NOTHING, Need
+from actors.storage.redis.replication import NOTHING, Need, followers_in
 from actors.storage.redis.sentinels import ASK_SECONDS, Sentinels, Verdict, judge
 
 _CALM_SECONDS = 3
@@ -97,7 +97,7 @@ class Topology:
         verdict = self._verdict()
         primary = verdict.primary
         state = self._client(primary).info("replication")
-        followers = [state[f"slave{n}"] for n in range(state.get("connected_slaves", 0))]
+        followers = followers_in(state)
         states = {Node(str(each["ip"]), each["port"]): each["state"] for each in followers}
         in_step = [node for node in states if states[node] == "online"]
         is_master = state["role"] == "master"

@@ -3,7 +3,7 @@
 import pytest
 
 from actors.storage.redis.address import Node
-from actors.storage.redis.replication import Need, shortfall
+from actors.storage.redis.replication import Need, followers_in, shortfall
 from actors.storage.redis.sentinels import Report, judge
 
 P, A, B = Node("p", 1), Node("a", 1), Node("b", 1)
@@ -58,3 +58,9 @@ def test_one_replica_does_not_answer_for_a_write_that_did_not_advance_the_positi
     need = Need(1, out_of=2, epoch=1)
     assert shortfall([1, 1, [1, 1]], need) is None
     assert shortfall([2, 1, [1, 1]], need)
+
+
+def test_a_replica_whose_link_has_just_been_reset_is_counted_by_redis_but_not_listed():
+    listed = {"ip": "a", "port": 1, "state": "online"}
+    assert followers_in({"role": "master", "connected_slaves": 2, "slave0": listed}) == [listed]
+    assert followers_in({"role": "slave", "slave_priority": 100, "connected_slaves": 0}) == []
