@@ -1,12 +1,12 @@
 """Lock files, and files that hold secrets."""
 
 import fcntl
-import os
 import time
 from pathlib import Path
 from typing import IO
 
 from actors.errors import SetupError
+from actors.storage.disk import sync
 
 
 def try_lock(file: IO[str], seconds: float) -> bool:
@@ -36,12 +36,3 @@ def write_private(path: Path, text: str) -> None:
         raise SetupError(f"Cannot write {path}: {error.strerror}.") from None
     draft.replace(path)
     sync(path.parent)
-
-
-def sync(path: Path) -> None:
-    """Wait until a file, or a folder's list of files, is on disk."""
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

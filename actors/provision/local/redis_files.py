@@ -16,7 +16,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from actors.errors import SetupError
-from actors.provision.files import sync
+from actors.storage.disk import sync
 
 logger = logging.getLogger(__name__)
 

@@ -13,6 +13,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from actors.storage.disk import sync
 from actors.storage.objects.store import (
     ObjectInfo,
     ObjectMissing,
@@ -40,7 +41,7 @@ class FolderStore(ObjectStore):
             missing = [each for each in (self._root, *self._root.parents) if not each.exists()]
             for folder in reversed(missing):
                 folder.mkdir(mode=0o700, exist_ok=True)
-                _sync(folder.parent)
+                sync(folder.parent)
 
     async def put(self, key: str, data: bytes | AsyncIterable[bytes]) -> None:
         if isinstance(data, bytes):
@@ -142,11 +143,11 @@ class FolderStore(ObjectStore):
         witness, identity = self._settled.get(path.parent, (path, None))
         # While that object is there, no folder above it can have been removed and made again.
         if identity and identity == _identity(witness):
-            _sync(path.parent)
+            sync(path.parent)
             return
         identity = _identity(path)
         for folder in path.parents[: key.count("/") + 1]:
-            _sync(folder)
+            sync(folder)
         if len(self._settled) >= _MOST_SETTLED:
             self._settled.clear()
         self._settled[path.parent] = path, identity
@@ -171,7 +172,7 @@ class FolderStore(ObjectStore):
                 path.unlink(missing_ok=True)
             for folder in {path.parent for path in paths}:
                 with suppress(FileNotFoundError):
-                    _sync(folder)
+                    sync(folder)
                 with suppress(OSError):  # It stops at the first folder that is not empty.
                     while folder != self._root:
                         folder.rmdir()
@@ -206,11 +207,3 @@ def _identity(path: Path) -> tuple[int, int] | None:
         facts = path.stat()
         return facts.st_ino, facts.st_mtime_ns
     return None
-
-
-def _sync(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

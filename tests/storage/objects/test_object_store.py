@@ -147,7 +147,7 @@ def test_a_folder_syncs_the_object_and_then_each_folder_above_it(tmp_path):
 
 async def test_the_folders_above_are_synced_again_only_if_they_may_be_new(tmp_path, monkeypatch):
     synced, objects, other = [], objects_at(str(tmp_path)), objects_at(str(tmp_path))
-    monkeypatch.setattr("actors.storage.objects.folder._sync", synced.append)
+    monkeypatch.setattr("actors.storage.objects.folder.sync", synced.append)
 
     async def synced_for(key):
         synced.clear()
