@@ -1,6 +1,6 @@
 """Installs the last commit in each way that a new user might, and chats with the real model.
 
-    python -m tests.release.installs [CASE...] [--oldest PYTHON] [--newest PYTHON]
+    python -m tests.release.installs [CASE...] [--oldest PYTHON] [--newest PYTHON] [--model NAME]
 
 Run it before a release. It needs the network, git, uv and about 20 GB of disk. Each case has an
 empty folder and an empty home. They share only the model, which the first of them downloads.
@@ -43,7 +43,7 @@ HEAVY = re.compile(r"^(torch|nvidia|cuda|triton|vllm)\S*", re.M | re.I)
 class Newcomer:
     """Someone with Python, uv and the system's programs, and nothing else."""
 
-    def __init__(self, work, case, python):
+    def __init__(self, work, case, python, model):
         self.python, self.folder, home = python, work / case / "folder", work / case / "home"
         shutil.rmtree(work / case, ignore_errors=True)
         for path in (self.folder, home / "bin", home / ".cache/roost"):
@@ -57,6 +57,8 @@ class Newcomer:
             "HF_HOME": str(work / "hub"),
             "UV_PYTHON": python,
         }
+        if model:
+            self.env["ROOST_MODELS__DEFAULT__MODEL"] = model
 
     def run(self, command, typed=""):
         started = time.monotonic()
@@ -141,7 +143,8 @@ def main():
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"Some of {', '.join(CASES)}.")
     parser.add_argument("--oldest", default="3.11", help="A version that uv finds, or a path.")
     parser.add_argument("--newest", default="3.14", help="Likewise.")
-    parser.add_argument("--keep", type=Path, help="Work here, and keep the wheel and the model.")
+    parser.add_argument("--model", help="Chat with this one, and not with the default model.")
+    parser.add_argument("--keep", type=Path, help="Work here, and keep all that is installed.")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"There is no case {', '.join(unknown)}.")
@@ -152,7 +155,7 @@ def main():
             find = [find_uv_bin(), "python", "find", "--system", getattr(options, CASES[case])]
             python = subprocess.check_output(find, text=True).strip()
             print(f"{case}, on {python}", flush=True)
-            user = Newcomer(work, case, python)
+            user = Newcomer(work, case, python, options.model)
             installer, _, source = case.partition("-")
             if case == "clone":
                 follow_the_readme(user, repository)
@@ -160,7 +163,8 @@ def main():
                 start_a_project(user, installer, f"git+{repository.as_uri()}")
             else:
                 start_a_project(user, installer, wheel_of(repository, work))
-            shutil.rmtree(work / case)
+            if not options.keep:
+                shutil.rmtree(work / case)
     print("All passed.")
 
 
