@@ -218,7 +218,7 @@ class Sandbox:
             letter["subject"] = subject or to.subject
         answer = await self.http.post(f"{API}/email", json=letter)
         if answer.is_error:
-            raise UserError(answer.text, status=answer.status_code)
+            raise UserError(answer.json()["error"], status=answer.status_code)
         return str(answer.json()["agent"])
 
     async def sent_email(self) -> list[SentEmail]:

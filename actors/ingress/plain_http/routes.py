@@ -76,7 +76,7 @@ async def _document(exchange: Exchange, path: str) -> None:
 
 async def _a2a(exchange: Exchange, path: str) -> None:
     if find_spec("a2a") is None:
-        raise UserError('A2A needs an extra: pip install "roost-agents[a2a]"', status=501)
+        raise UserError('A2A needs an extra. Run: uv add "roost-agents[a2a]"', status=501)
     # The first import takes long enough to hold up every socket.
     module = await asyncio.to_thread(import_module, "actors.ingress.plain_http.a2a.server")
     await module.serve(exchange, path)
