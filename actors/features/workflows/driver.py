@@ -221,6 +221,11 @@ class Driver:
             return False
         elif execution.replay_error:
             self._stop(execution.replay_error)
+        elif execution.has_asyncio_timeout:
+            self._stop(
+                "The run waits under one of asyncio's timeouts, which would be lost when the run "
+                "leaves memory. Pass timeout= to the wait, or race it against self.sleep()."
+            )
         elif record.paused or not execution.task.done():
             return False
         else:

@@ -15,6 +15,7 @@ from actors.errors import InvalidInput
 from actors.features.workflows.journal import Journal, JournalEntry
 from actors.features.workflows.replay import CannotReplay, Replay
 from actors.features.workflows.sequencer import AFTER_ALL, ResultSequencer
+from actors.features.workflows.timeouts import is_under_timeout
 from actors.features.workflows.values import Codec
 
 T = TypeVar("T")
@@ -40,6 +41,7 @@ class Execution:
         self._sequencer = ResultSequencer(self._maybe_idle.set)
         self._blocked: dict[tuple[str, bool], asyncio.Future[None]] = {}
         """Keyed by entry name and by what is awaited: True for a result, False for a retry."""
+        self._blocked_tasks: set[asyncio.Task[Any]] = set()
         self._held: list[asyncio.Future[None]] = []
         """New work that is held back, for example because the run is paused."""
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -83,6 +85,11 @@ class Execution:
         if self.task.done():
             return not (self.working and self.journal.record.ending)
         return bool(self._blocked or self._held) and not self.working
+
+    @property
+    def has_asyncio_timeout(self) -> bool:
+        """Whether the code waits under a timeout that is not in the journal."""
+        return bool(self._blocked) and any(map(is_under_timeout, {self.task, *self._blocked_tasks}))
 
     async def until_idle(self) -> None:
         while not self.idle:
@@ -205,10 +212,14 @@ class Execution:
 
     async def _block(self, key: tuple[str, bool]) -> None:
         waiter = self._blocked[key] = self._new_future()
+        task = asyncio.current_task(self._loop)
+        assert task is not None
+        self._blocked_tasks.add(task)
         try:
             await self._noted(waiter)
         finally:
             self._blocked.pop(key, None)
+            self._blocked_tasks.discard(task)
 
     def _is_main(self) -> bool:
         return asyncio.current_task(self._loop) is self.task

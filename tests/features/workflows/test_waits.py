@@ -202,6 +202,59 @@ async def race(self, **branches):
     return sorted(tasks[task] for task in done)
 
 
+async def under_timeout(self):
+    async with asyncio.timeout(DAY):
+        return await self.event("go")
+
+
+async def under_wait_for(self):
+    return await asyncio.wait_for(self.event("go"), DAY)
+
+
+async def under_wait(self):
+    await asyncio.wait([asyncio.create_task(self.event("go"))], timeout=DAY)
+
+
+async def under_timeout_in_a_branch(self):
+    await asyncio.gather(under_timeout(self), self.sleep("nap", 60))
+
+
+@pytest.mark.parametrize(
+    "code", [under_timeout, under_wait_for, under_wait, under_timeout_in_a_branch]
+)
+async def test_a_wait_under_an_asyncio_timeout_stops_the_run_until_it_is_corrected(code):
+    async def run(self):
+        return await code(self)
+
+    async def corrected(self):
+        naps = [self.sleep("nap", 60)] if has_nap else []
+        return (await asyncio.gather(self.event("go", timeout=DAY), *naps))[0]
+
+    has_nap = code is under_timeout_in_a_branch
+    async with started(job(run)) as (roost, handle):
+        state, error = await outcome(roost, handle)
+        assert state == "failed"
+        assert "Pass timeout= to the wait" in error
+        code = corrected
+        await handle.resume()
+        await handle.send_event("go", 7)
+        await roost.advance(60)
+        assert await outcome(roost, handle) == ("complete", 7)
+
+
+async def test_an_asyncio_timeout_that_is_over_or_unlimited_does_not_stop_a_run():
+    async def run(self):
+        async with asyncio.timeout(DAY) as limit:
+            await self.step("first", Calls().do, "first")
+        async with asyncio.timeout(None):
+            return [await asyncio.wait_for(self.event("go"), None), limit.expired()]
+
+    async with started(job(run)) as (roost, handle):
+        await roost.settle()
+        await handle.send_event("go", 7)
+        assert await outcome(roost, handle) == ("complete", [7, False])
+
+
 async def test_a_race_has_the_same_winner_on_replay():
     orders = []
 
