@@ -57,15 +57,21 @@ def drop_uploads(chat: Instance, waiting: Sequence[bytes]) -> None:
             reader.of(chat.agent).message_dropped(decode(message))
 
 
-async def with_files(chat: Instance, messages: Sequence[UIMessage]) -> list[UIMessage]:
-    """The messages for a model: each reference gives way to the file, or to words about it."""
+async def with_files(
+    chat: Instance, messages: Sequence[UIMessage], *, has_tools: bool = True
+) -> list[UIMessage]:
+    """The messages for a model: each reference gives way to the file, or to words about it.
+
+    `has_tools` says whether the model is offered the chat's tools, with which it reads documents.
+    """
     room, shown = _REQUEST_BYTES, []
     for message in reversed(messages):
         parts = list(message["parts"])
         for at, part in enumerate(parts if message["role"] == "user" else ()):
             if part["type"] == "file" and (target := referred_to(chat, part["url"])):
                 is_own = target[0] == chat.id and target[1].startswith(f"{FOLDER}{message['id']}/")
-                parts[at], size = await _for_model(chat, *target, min(room, _FILE_BYTES), is_own)
+                most = min(room, _FILE_BYTES)
+                parts[at], size = await _for_model(chat, *target, most, is_own, has_tools)
                 room -= size
         shown.append(message | {"parts": parts})
     return shown[::-1]
@@ -91,7 +97,7 @@ def paths_of(agent: str) -> list[str]:
 
 
 async def _for_model(
-    chat: Instance, agent: str, path: str, room: int, is_own: bool
+    chat: Instance, agent: str, path: str, room: int, is_own: bool, has_tools: bool
 ) -> tuple[Part, int]:
     features = chat.host.app.class_for(agent).features
     rules, record = client_files_in(features), None
@@ -103,7 +109,10 @@ async def _for_model(
     if not kind.startswith(("image/", "audio/")) and (reader := _reader(chat.definition.features)):
         theirs = _reader(features)
         if theirs and theirs.reads(path, features):
-            return _words(reader.attachment_note(path)), 0
+            if has_tools:
+                return _words(reader.attachment_note(path)), 0
+            if not is_text_file(kind):
+                return _words(f"[The user attached the file {path}. You cannot read it.]"), 0
     if not is_text_file(kind) and file_part(kind, "data:,")["type"] == "text":
         return _words(f"[The file {path} is of a kind that you cannot read: {kind}.]"), 0
     if record.size > room:

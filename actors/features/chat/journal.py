@@ -29,6 +29,8 @@ class Journal:
         self.recorder = recorder
         self._steps, self._id = recorder.chat.steps, recorder.request.reply_id
         self._uses: Counter[str] = Counter()
+        self.has_offered_tools = False
+        """Whether `on_chat` has taken the chat's tools for another framework."""
 
     def numbered(self, name: str) -> str:
         """The name, with how often this run of `on_chat` has used it."""

@@ -8,6 +8,7 @@ import msgspec
 
 from actors.agent.serialization import to_json
 from actors.errors import InvalidInput
+from actors.features.chat import notes
 from actors.features.chat.recorder import Recorder
 from actors.features.chat.store.request_queue import new_id
 from actors.features.tools import Tool
@@ -15,6 +16,7 @@ from actors.protocol.ui_messages import Chunk, UIMessage
 from actors.security.access import User
 
 if TYPE_CHECKING:
+    from actors.features.chat.frameworks.chat_tools import ChatTool
     from actors.features.chat.journal import Journal
 
 _RESERVED = ("start", "finish", "error", "abort", "reset-step")
@@ -112,6 +114,34 @@ class Reply:
                 result = await choice.generate(self._journal, agent, deps, model)
         self._recorder.generated = result
         return result
+
+    async def instructions(self) -> str:
+        """The instructions of the class and its features, with memories, for another framework."""
+        from actors.features.chat.generation.toolbox import instructions_of
+
+        agent = self._recorder.chat.agent
+        async with self._recorder.turn():
+            noted = await notes.gathered(agent, self._recorder.request.prompt_id)
+            texts = [await instructions_of(agent, None), *(note.text for note in noted)]
+        return "\n\n".join(filter(None, texts))
+
+    async def langchain_tools(self) -> list[Any]:
+        """The chat's tools that never wait for a person or a sub-agent, for a LangGraph graph."""
+        from actors.features.chat.frameworks.langgraph.chat_tool import langchain_tool
+
+        return [langchain_tool(each) for each in await self._chat_tools()]
+
+    async def openai_agents_tools(self) -> list[Any]:
+        """The same tools, for an agent of the OpenAI Agents SDK."""
+        from actors.features.chat.frameworks.openai_agents import function_tool
+
+        return [function_tool(each) for each in await self._chat_tools()]
+
+    async def _chat_tools(self) -> list["ChatTool"]:
+        from actors.features.chat.frameworks.chat_tools import chat_tools
+
+        self._journal.has_offered_tools = True
+        return await chat_tools(self._recorder, self)
 
     async def step(
         self,

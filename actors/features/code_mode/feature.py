@@ -55,7 +55,8 @@ class CodeMode(Feature[Any]):
             return await Run(code, functions, limits, context).result()
 
         # Running it again is how a program goes on, from where it was last stored.
-        tool = replace(as_tool(run), name=NAME, description=functions.manual(), idempotent=True)
+        about = functions.manual()
+        tool = replace(as_tool(run), name=NAME, description=about, idempotent=True, suspends=True)
         return {NAME: tool} | direct
 
     @on_event("reply_end")

@@ -34,6 +34,7 @@ from pydantic_ai.models import ModelRequestParameters
 from actors.errors import InvalidInput, ModelFailed, RoostError, UserError
 from actors.features.ai.content import CUT_OFF
 from actors.features.ai.openai_client import openai_client
+from actors.features.chat.frameworks.chat_tools import ChatTool, ToolFailed
 from actors.features.chat.frameworks.run import (
     NoFurtherStep,
     NoResult,
@@ -88,6 +89,25 @@ async def generate(run: Run, agent: Agent[Any], context: Any) -> RunResult | Non
         raise cause from cause.__cause__
     finally:
         _current.reset(token)
+
+
+def function_tool(offered: ChatTool) -> FunctionTool:
+    async def invoke(context: ToolContext[Any], arguments: str) -> str:
+        try:
+            result = await offered.call(_decoded(arguments))
+        except ToolFailed as error:
+            return str(error)
+        return result if isinstance(result, str) else msgspec.json.encode(result).decode()
+
+    tool = offered.tool
+    parameters = copy.deepcopy(tool.parameters)
+    return FunctionTool(tool.name, tool.description, parameters, invoke, strict_json_schema=False)
+
+
+def _decoded(arguments: str | None) -> Any:
+    with suppress(ValueError):
+        return msgspec.json.decode(arguments or "{}")
+    return arguments
 
 
 def _checking_first(agent: Agent[Any]) -> Agent[Any]:
@@ -197,10 +217,7 @@ class _AgentRun:
         return result
 
     def _chunk(self, id: str, name: str, arguments: str | None) -> Chunk:
-        given: Any = arguments
-        with suppress(ValueError):
-            given = msgspec.json.decode(arguments or "{}")
-        outer = self._outer.get(id)
+        given, outer = _decoded(arguments), self._outer.get(id)
         return inner_call(outer, id, name, given) if outer else call_chunk(id, name, given)
 
     async def _ask(self, items: list[ToolApprovalItem]) -> None:

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import msgspec
@@ -23,6 +24,9 @@ from actors.features.tool_calls import error_text
 from actors.features.tools import Json
 from actors.observability import gen_ai, tracing
 from actors.protocol.ui_messages import Chunk, Part
+
+running_call: ContextVar[str | None] = ContextVar("running_call", default=None)
+"""The `toolCallId` of the call that the running code is inside."""
 
 
 class NoFurtherStep(Exception):
@@ -56,7 +60,9 @@ class Run:
         budget = self.chat.context.budget(self.model, 0)
         selection = await loop.select_history(self.recorder, self.model, budget)
         await loop.keep_selection(self.recorder, selection)
-        earlier = await with_files(self.chat.instance, selection.messages)
+        earlier = await with_files(
+            self.chat.instance, selection.messages, has_tools=self.journal.has_offered_tools
+        )
         rendering = Rendering(earlier, self.recorder.message | {"parts": []}, budget)
         parameters = ModelRequestParameters()
         messages = openai_messages(rendering.model_messages(), parameters, FileFilter())
@@ -96,6 +102,7 @@ class Run:
             if stored.startswith(RETURNED):
                 return stored[1:]
             raise NoResult(stored[1:].decode() or INTERRUPTED)
+        token = running_call.set(id)
         try:
             with self._span(call), stray_exits_as_errors:
                 outcome = await work()
@@ -105,6 +112,8 @@ class Run:
         except Exception as error:
             await self.fail(call, error)
             raise
+        finally:
+            running_call.reset(token)
         if outcome is None:
             await self.end(id, None)
         else:

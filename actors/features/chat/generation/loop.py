@@ -48,9 +48,8 @@ from actors.features.chat.generation import summary
 from actors.features.chat.generation.gateway_model import CallsCutOff, GatewayModel, Refused
 from actors.features.chat.generation.model_messages import Rendering, result_of, result_with_files
 from actors.features.chat.generation.tool_runner import ToolRunner, failure, success
-from actors.features.chat.generation.toolbox import ToolList, tools_of, value_of
+from actors.features.chat.generation.toolbox import ToolList, instructions_of, tools_of
 from actors.features.chat.recorder import Recorder
-from actors.features.chat.settings import ChatSettings
 from actors.features.chat.store.context_window import (
     LEAST_BYTES,
     Selection,
@@ -58,7 +57,7 @@ from actors.features.chat.store.context_window import (
 )
 from actors.features.chat.store.pending_calls import call_in, decision_of, open_calls
 from actors.features.mcp_client.feature import McpServers
-from actors.features.tools import ReplyWriter, instruction_sources
+from actors.features.tools import ReplyWriter
 from actors.protocol.ui_messages import (
     Part,
     is_inner_call,
@@ -94,7 +93,7 @@ async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> 
     if options.tools is None:
         await McpServers.of(recorder.chat.agent).wait_for_tools(recorder.request.origin.user)
     async with recorder.turn():
-        instructions = await _instructions(recorder.chat.agent, options)
+        instructions = await instructions_of(recorder.chat.agent, options.instructions)
         noted = await notes.gathered(recorder.chat.agent, recorder.request.prompt_id)
         runner = ToolRunner(recorder, reply, await tools_of(recorder, options.tools))
     try:
@@ -105,11 +104,6 @@ async def generate(recorder: Recorder, reply: ReplyWriter, options: Options) -> 
         return model_loop.result
     except UnexpectedModelBehavior as error:
         raise ModelFailed(f"The model gave no usable answer: {error.message}") from None
-
-
-async def _instructions(agent: ChatSettings[Any], options: Options) -> str:
-    sources = [options.instructions or agent.instructions, *instruction_sources(agent)]
-    return "\n\n".join(filter(None, [await value_of(source) for source in sources]))
 
 
 class _ModelLoop(AbstractCapability[Any]):

@@ -121,12 +121,7 @@ class ToolRunner:
         return []
 
     async def _run(self, call: Part, tool: Tool, arguments: Json) -> None:
-        key = hashlib.sha256(f"{self._chat.instance.life}:{call['toolCallId']}".encode())
-        user = self._recorder.request.origin.user
-        reply, agent = self._reply, self._chat.agent
-        context = ToolContext(
-            user, key.hexdigest()[:32], decision_of(call), reply, agent, call["toolCallId"]
-        )
+        context = context_for(self._recorder, self._reply, call)
         work = partial(run_call, tool, arguments, context, thread=not tool.in_turn)
         run = self._run_in_turn if tool.in_turn else self.run_outside_turn
         try:
@@ -154,6 +149,12 @@ class ToolRunner:
     def _mark_started(self, call: Part) -> None:
         started = self._recorder.stored_request().started_calls
         self._recorder.update_request(started_calls=[*started, call["toolCallId"]])
+
+
+def context_for(recorder: Recorder, reply: ReplyWriter, call: Part) -> ToolContext:
+    chat, id = recorder.chat, call["toolCallId"]
+    key = hashlib.sha256(f"{chat.instance.life}:{id}".encode()).hexdigest()[:32]
+    return ToolContext(recorder.request.origin.user, key, decision_of(call), reply, chat.agent, id)
 
 
 def encoded(result: ToolResult) -> bytes:

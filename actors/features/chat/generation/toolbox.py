@@ -1,4 +1,4 @@
-"""Gathers the tools that one reply may call."""
+"""Gathers one reply's instructions, and the tools that it may call."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -7,9 +7,22 @@ from actors.agent.turns.tasks import is_awaitable
 from actors.errors import SetupError
 from actors.features.chat.recorder import Recorder
 from actors.features.mcp_client.feature import McpServers
-from actors.features.tools import Tool, as_tool, marked_tools, tool_sources, tool_wrappers
+from actors.features.tools import (
+    Tool,
+    as_tool,
+    instruction_sources,
+    marked_tools,
+    tool_sources,
+    tool_wrappers,
+)
 
 ToolList = Iterable[Tool | Callable[..., Any]]
+
+
+async def instructions_of(agent: Any, chosen: str | None) -> str:
+    """The `chosen` instructions, or by default the agent's, and then those of its features."""
+    sources = [chosen or agent.instructions, *instruction_sources(agent)]
+    return "\n\n".join(filter(None, [await value_of(source) for source in sources]))
 
 
 async def tools_of(recorder: Recorder, chosen: ToolList | None) -> dict[str, Tool]:
