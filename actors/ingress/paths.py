@@ -37,6 +37,9 @@ def parse(app: App, raw_path: bytes) -> Target:
     except UnicodeDecodeError:
         raise InvalidInput("The path is not UTF-8. Write a percent sign as %25.") from None
     definition = app.agents.get(kind)
+    if definition is None and kind in app.children and not kind.startswith(BUILT_IN):
+        # It is short because the reason for closing a socket may have only 123 bytes.
+        raise NotFound(f"A thread or other child is reached at KIND/NAME/{SUB}/{kind}/ID.")
     if definition is None:
         raise NotFound(f"There are no agents of the kind {kind[:100]!r}.")
     if not name:

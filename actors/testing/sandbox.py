@@ -22,7 +22,7 @@ from actors.agent.threads import fair_threads
 from actors.app import App
 from actors.client import AgentClient
 from actors.client.network import Endpoint
-from actors.errors import SetupError, UserError
+from actors.errors import InvalidInput, SetupError, UserError
 from actors.features.email.outbox import SentEmail
 from actors.features.erasure import NewOrder
 from actors.features.workflows.definition import BaseWorkflow, workflow_definition
@@ -186,17 +186,15 @@ class Sandbox:
             await self._ingress_app.open_socket(socket, scope)
             return socket
 
-        async def fetch(below: str) -> Any:
-            url = httpx2.URL(f"{path}/{below}").copy_merge_params(query or {})
-            return (await http.get(url)).raise_for_status().json()
-
         endpoint = Endpoint(
             _ORIGIN + path, query=query, headers=http.headers, transport=self._transport()
         )
-        client = AgentClient(dial, fetch, request=endpoint.request)
+        client = AgentClient(dial, endpoint.fetch, request=endpoint.request)
         return await self._exits.enter_async_context(client)
 
     def http_as(self, user: User | None) -> httpx2.AsyncClient:
+        if not isinstance(user, User | None):
+            raise InvalidInput(f'Expected a user such as User("ada"), or None, not {user!r}.')
         self._users[(token := secrets.token_hex(8)).encode()] = user
         return httpx2.AsyncClient(
             transport=self._transport(), base_url=_ORIGIN, headers={_USER_HEADER: token}

@@ -9,7 +9,7 @@ from actors.agent.definition.hooks import S
 from actors.agent.feature import Feature
 from actors.errors import CallFailed, SetupError
 from actors.features.approvals import Decision
-from actors.features.chat import by_email, early_stop, listed_tools, overlap, worker
+from actors.features.chat import by_email, early_stop, overlap, setting_checks, worker
 from actors.features.chat.client_handlers import ClientHandlers
 from actors.features.chat.conversation import Conversation
 from actors.features.chat.events import ChatEventHooks
@@ -39,7 +39,9 @@ class Chat(ClientHandlers, Feature[ChatHooks[Any]]):
 
     def check(self, cls: type[ChatHooks[Any]]) -> None:
         check_tools(cls)
-        listed_tools.check(cls)
+        setting_checks.check(cls)
+        if cls.on_chat.__qualname__ == "ChatAgent.on_chat":
+            setting_checks.check_for_own_loop(cls)
         for name in ("max_steps", "max_versions", "page_size", "max_message_bytes"):
             if isinstance(value := getattr(cls, name), int) and value < 1:
                 raise SetupError(f"{cls.__name__}.{name} must be at least 1.")

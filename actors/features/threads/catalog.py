@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, ClassVar
 
+from actors.agent.agent import definition_of
 from actors.agent.connection import Connection
 from actors.agent.definition.decorators import callable_as, on_event
 from actors.agent.definition.hooks import S
@@ -71,7 +72,8 @@ class ThreadCatalog(Feature[ThreadsBase[Any]]):
 
     def greeting(self, agent: ThreadsBase[Any], connection: Connection) -> Sequence[object]:
         newest = self.of(agent).newest(None, PAGE_OF_THREADS)
-        return [{"type": _FRAME, "reset": True, "threads": newest, "deleted": []}]
+        kind = definition_of(thread_class_of(type(agent))).kind
+        return [{"type": _FRAME, "reset": True, "kind": kind, "threads": newest, "deleted": []}]
 
     def child_chat_changed(self, child: Instance, turn: Turn, changes: ChatChanges) -> None:
         owner: Any = child.host.app.class_for(child.owner or "").cls

@@ -6,6 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
+from actors.agent.definition.agent_definition import kind_of
 from actors.app import App, as_app
 from actors.errors import Unavailable
 from actors.ingress.admin.agents.hosts import RayHostControl
@@ -29,6 +30,7 @@ from inference.gateway import Gateway
 class AgentKind(BaseModel):
     kind: str
     chat: bool
+    threads: bool
 
 
 class AppDescription(BaseModel):
@@ -50,7 +52,8 @@ def app_routes(app: App) -> APIRouter:
     async def describe_app() -> AppDescription:
         def describe(kind: str) -> AgentKind:
             is_chat = "cf_agent_use_chat_request" in app.classes[kind].frames
-            return AgentKind(kind=kind, chat=is_chat)
+            has_threads = "roost-threads" in map(kind_of, app.classes[kind].features)
+            return AgentKind(kind=kind, chat=is_chat, threads=has_threads)
 
         agents = list(map(describe, app.agents))
         children = [describe(kind) for kind in app.children if kind not in app.agents]

@@ -5,7 +5,7 @@ import pytest
 
 from actors.protocol.ui_messages import fold
 from tests.support.command import roost, roost_on_terminal
-from tests.support.scripted_chat import calls, says, user
+from tests.support.scripted_chat import calls, says, scripted_chat, user
 
 ASKS = [{"type": "start", "messageId": "a1"}, *calls("refund", approval=True, amount=5)]
 REFUNDED = {"type": "tool-output-available", "toolCallId": "c1", "output": "sent"}
@@ -25,6 +25,24 @@ async def test_with_no_agent_named_it_finds_the_apps_chat_agent(bot):
     await bot.answer(says("Hel", "lo **you**\x1b[2J"))
     assert bot.peer.request.path.startswith("/agents/bot/default?")
     assert await command == (0, "Hello **you**\ufffd[2J\n", "")
+
+
+async def test_an_agent_with_threads_gets_a_new_one(scripted):
+    home = {"kind": "home", "chat": False, "threads": True}
+    scripted.pages |= {"app": {"name": "shop", "agents": [home]}, "get-messages": None}
+    command = roost("chat", "--url", scripted.base_url, "-m", "Hi")
+    peer = await scripted.accept()
+    await peer.socket.send("The app's own words.")
+    await peer.send("roost_threads", reset=True, kind="bot", threads=[], deleted=[])
+    await peer.answer(await peer.receive(), [])
+    call = await peer.receive()
+    assert call["method"] == "create_thread"
+    async with scripted_chat(scripted) as bot:
+        await peer.answer(call, "t1")
+        await bot.answer(says("Hello"))
+        result = await command
+    assert bot.peer.request.path.startswith("/agents/home/@me/sub/bot/t1?")
+    assert result.out == "Hello\n" and "name home/@me/sub/bot/t1." in result.err
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from pydantic import BaseModel
 
 from actors import App, ChatAgent, Threads, User
 from actors.agent.messaging.references import id_of
-from actors.client import SocketClosed
-from actors.errors import CallFailed, SetupError
+from actors.client import Chat, SocketClosed
+from actors.errors import CallFailed, InvalidInput, NotFound, SetupError
 from actors.testing import Failure, Pause, Sandbox
 from tests.features.chat.looking import texts
 from tests.features.threads.assistant.app import ADA, Assistant, Home, ada, thread
@@ -49,6 +49,7 @@ async def test_clients_get_the_first_page_and_then_only_changes(roost, home, new
     assert first == {
         "type": "roost_threads",
         "reset": True,
+        "kind": "assistant",
         "threads": await home.call("list_threads"),
         "deleted": [],
     }
@@ -219,3 +220,19 @@ def test_threads_need_a_chat_class():
 
     with pytest.raises(SetupError, match=r"Bare\(Threads\[Assistant\]\)"):
         App([Bare])
+
+
+async def test_mistaking_the_owner_or_a_thread_for_a_chat_says_so():
+    async with Sandbox(App([Home])) as roost:
+        answer = await roost.http.post("/agents/assistant/ada/_chat", json={"text": "Hello"})
+        assert answer.status_code == 404 and "/sub/assistant/ID" in answer.json()["error"]
+
+        with pytest.raises(NotFound, match="home is not a chat agent"):
+            async with Chat(await roost.connect(Home, "ada", user=ADA)):
+                pass
+        with pytest.raises(InvalidInput, match="Expected a user"):
+            await roost.connect(Home, "ada", user="ada")
+
+        described = (await roost.http.get("/_roost/api/app")).json()
+        assert {"kind": "home", "chat": False, "threads": True} in described["agents"]
+        assert not any(each["threads"] for each in described["children"])

@@ -1,4 +1,4 @@
-"""Mistakes in a class's `tools` and `features` stop the app, and say what to write."""
+"""Mistakes in a chat's settings stop the app, and say what to write."""
 
 import re
 
@@ -29,6 +29,10 @@ async def start(base, **settings):
         ({"tools": Helper.as_tool()}, "Mine.tools must be a list."),
         ({"tools": [Helper.as_tool(), Helper.as_tool()]}, "two tools with the name ask_helper."),
         ({"features": [Helper.as_tool()]}, "the tool ask_helper. Move it to tools."),
+        ({"tools": [{"type": "web_search"}]}, "Mine.tools has a dict. It takes functions"),
+        ({"model": object()}, "Mine.model must be the name of a model"),
+        ({"instructions": ("Be brief.", "Be kind.")}, "Mine.instructions must be one text"),
+        ({"system_prompt": "Be brief."}, "Mine.system_prompt. Rename it to instructions."),
     ],
 )
 async def test_a_mistake_is_named_before_the_first_reply(settings, advice):
@@ -46,5 +50,6 @@ async def test_tools_of_another_framework_are_left_to_on_chat():
         reply.text(f"I have {len(self.tools)} tools.")
 
     tools = [object(), {"type": "web_search"}, len]
+    settings = {"tools": tools, "model": object(), "system_prompt": "Be brief."}
 
-    assert await start(ChatAgent, tools=tools, on_chat=on_chat) == "I have 3 tools."
+    assert await start(ChatAgent, **settings, on_chat=on_chat) == "I have 3 tools."

@@ -1,5 +1,7 @@
-"""Finds mistakes in a class's `tools` when the app starts, since each would fail every reply."""
+"""Finds mistakes in a chat's settings when the app starts, since each would spoil every reply."""
 
+import inspect
+from functools import cached_property
 from typing import Any
 
 from actors.agent.feature import Feature
@@ -7,6 +9,7 @@ from actors.errors import SetupError
 from actors.features.tools import Tool
 
 _MAKERS = ("as_tool", "fetch_tool", "file_tools", "python_tool")
+_OTHER_NAMES = ("instruction", "system_prompt", "systemPrompt")
 
 
 def check(cls: Any) -> None:
@@ -25,6 +28,29 @@ def check(cls: Any) -> None:
             if each.name in names:
                 raise SetupError(f"{cls.__name__} has two tools with the name {each.name}.")
             names.add(each.name)
+
+
+def check_for_own_loop(cls: Any) -> None:
+    """For a class that leaves its replies to Roost. An `on_chat` may read its settings any way."""
+    name = cls.__name__
+    if not _is_text(cls.model or ""):
+        raise SetupError(f"{name}.model must be the name of a model in roost.toml.")
+    if not (_is_text(cls.instructions or "") or callable(cls.instructions)):
+        raise SetupError(f"{name}.instructions must be one text, or a method that returns it.")
+    for other in () if cls.instructions else _OTHER_NAMES:
+        if hasattr(cls, other):
+            raise SetupError(f"The model is never told {name}.{other}. Rename it to instructions.")
+    for each in cls.tools if isinstance(cls.tools, list | tuple) else ():
+        if not (isinstance(each, Tool) or inspect.isfunction(each) or inspect.ismethod(each)):
+            raise SetupError(
+                f"{name}.tools has a {type(each).__name__}. It takes functions and Roost's tools. "
+                "Give another framework's tool to an agent of that framework, and run that with "
+                "reply.generate() in on_chat."
+            )
+
+
+def _is_text(setting: object) -> bool:
+    return isinstance(setting, str | property | cached_property)
 
 
 def _mistake_in(item: Any) -> str | None:
