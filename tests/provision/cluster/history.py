@@ -67,6 +67,8 @@ class Nemesis:
         await getattr(self, fault)()
         await self._recovered()
         await self._members.until_whole()
+        if self._members.head is not self._head:  # The lost node or replica may have been the head.
+            print("  The head changed, so the next wait includes a start of Ray on every node.")
         await until_serving(*self._workers)
         await self.workload.reconnected()
 
