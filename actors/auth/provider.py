@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from actors.errors import SetupError
+from actors.observability.logger import logger
 from actors.security.access import User
 from actors.security.secrets import Secret
 
@@ -45,6 +46,7 @@ class ApiKeys(AuthProvider):
 
     def __init__(self, keys: Mapping[Secret, User] | Mapping[str, User]) -> None:
         self._keys: dict[Secret | str, User] = dict(keys.items())
+        self._has_warned = False
         for key, user in self._keys.items():
             if not isinstance(user, User) or not isinstance(key, Secret | str):
                 raise SetupError('ApiKeys maps keys to users: {Secret("CI_KEY"): User("ci")}.')
@@ -57,6 +59,10 @@ class ApiKeys(AuthProvider):
             if (key := reveal(source, "")) and hmac.compare_digest(_digest(key), digest):
                 _check_length(key, user)
                 return Identity(user)
+        if self._keys and not self._has_warned and not any(reveal(k, "") for k in self._keys):
+            self._has_warned = True
+            names = ", ".join(each.name for each in self._keys if isinstance(each, Secret))
+            logger.warning("No API key has a value. Set one with `roost secrets set`: %s.", names)
         return None
 
 

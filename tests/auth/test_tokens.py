@@ -156,6 +156,13 @@ async def test_a_withdrawn_api_key_loses_its_sockets(serve_app, no_trust):
     await eventually(lambda: _error_of(client), lambda error: "1008" in error)
 
 
+async def test_the_log_says_once_that_no_api_key_is_set(serve_app, no_trust, caplog):
+    roost = await serve_app(ApiKeys({Secret("UNSET"): User("x")}))
+    for token in ("k" * 20, "l" * 20):
+        assert (await roost.http.get(ME, headers=bearer(token))).status_code == 401
+    assert caplog.text.count("`roost secrets set`: UNSET.") == 1
+
+
 async def test_a_withdrawn_signing_key_loses_its_sockets(serve_app, no_trust):
     roost = await serve_app(JWT([Secret("OLD"), "n" * 32], audience=AUDIENCE))
     await roost.secrets.set("OLD", SHARED_KEY)
