@@ -58,6 +58,7 @@ class Newcomer:
             "UV_PYTHON": python,
         }
         if model:
+            self.env["ROOST_MODELS__DEFAULT__ENGINE"] = "local"
             self.env["ROOST_MODELS__DEFAULT__MODEL"] = model
 
     def run(self, command, typed=""):
