@@ -66,14 +66,19 @@ class _Relays:
             self._transports -= both
 
     async def _copy(self, is_held, reader, writer):
-        with contextlib.suppress(OSError), contextlib.closing(writer):
+        with contextlib.suppress(OSError):
             while data := await reader.read(65536):
                 self.waiting.append(data)
-                while is_held() and not self._stop.is_set():
-                    await asyncio.sleep(0.01)
+                await self._hold(is_held)
                 self.waiting.remove(data)
                 writer.write(data)
                 await writer.drain()
+        await self._hold(is_held)  # The far end does not hear of a close or a reset either.
+        writer.close()
+
+    async def _hold(self, is_held):
+        while is_held() and not self._stop.is_set():
+            await asyncio.sleep(0.01)
 
 
 class Network(_Relays):
