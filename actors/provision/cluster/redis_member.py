@@ -106,7 +106,7 @@ class RedisMember:
             elif primary:
                 at = succession.position_of(primary)
                 # An empty server cannot tell what the primary lacks. One with data must go first.
-                may_judge = is_whole or at.epoch >= opinion.epoch
+                may_judge = is_whole or at.term.epoch >= opinion.epoch
                 node = Node(opinion.primary, REDIS_PORT)
                 if may_judge and not succession.follow(server, node, at):
                     mark_as_whole(self._folder, self._name)
@@ -120,8 +120,10 @@ class RedisMember:
 
 def _confirm(primary: redis.Redis, roster: Roster, opinion: Opinion) -> None:
     """Show in its position that a majority has followed it since the last failover."""
-    if succession.position_of(primary).epoch < opinion.epoch:
-        succession.advance(primary, opinion.epoch, len(roster.members) - 1)
+    at = succession.position_of(primary)
+    if at.claim.epoch < opinion.epoch:
+        at = succession.claim(primary, at, opinion.epoch)
+    succession.confirm(primary, at, opinion.epoch, len(roster.members) - 1)
 
 
 def _has_copy_on_disk(state: dict[str, Any]) -> bool:

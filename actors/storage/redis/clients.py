@@ -175,5 +175,5 @@ class _Wait:
         if shortfall is None:
             return []
         if time.monotonic() > self._deadline:
-            raise redis.ConnectionError(shortfall)
+            raise redis.ConnectionError(self._topology.explain(shortfall))
         return replication.wait_commands(self._key, needed)

@@ -193,7 +193,7 @@ class _ReplicatedProtocol(_RedisProtocol):
             if self._unsent:
                 batching.soon(self._flush)
         elif time.monotonic() > self._sent_at + replication.SECONDS:
-            self._abandon(shortfall)
+            self._abandon(self._topology.explain(shortfall))
         else:
             self._replies = replies
             # Any of the keys will do, unless its slot is being moved.

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from actors.storage.redis.address import Node
-from actors.storage.redis.succession import ADVANCE, POSITION
+from actors.storage.redis.succession import POSITION, STEP, SYNCS
 
 Key = str | bytes
 
@@ -29,7 +29,7 @@ _KEYLESS = frozenset((
 _WRITE = """#!lua flags=allow-oom
 redis.call('SET', KEYS[1], '')
 redis.call('DEL', KEYS[1])
-return tonumber(ARGV[1])
+return {tonumber(ARGV[1])}
 """
 
 
@@ -60,10 +60,11 @@ def wait_commands(key: Key, need: Need) -> list[tuple[Any, ...]]:
     if need == NOTHING:
         return []
     count, spare = need.replicas, (key.encode() if isinstance(key, str) else key) + b"~wait"
-    write: tuple[Any, ...] = ("EVAL", _WRITE, 1, spare, count)
-    if need.epoch is not None:
-        write = ("EVAL", ADVANCE, 2, POSITION, spare, need.epoch, need.out_of, count)
-    return [write, ("WAIT", count, _WAIT_MILLISECONDS), ("WAITAOF", 0, count, _WAIT_MILLISECONDS)]
+    waits = [("WAIT", count, _WAIT_MILLISECONDS), ("WAITAOF", 0, count, _WAIT_MILLISECONDS)]
+    if need.epoch is None:
+        return [("EVAL", _WRITE, 1, spare, count), *waits]
+    step = ("EVAL", STEP, 2, POSITION, spare, need.epoch, need.out_of, count)
+    return [step, *waits, ("EVAL", SYNCS, 0)]
 
 
 def shortfall(replies: Sequence[Any], need: Need) -> str | None:
@@ -77,7 +78,9 @@ def shortfall(replies: Sequence[Any], need: Need) -> str | None:
         return f"Redis could not wait for its replicas: {errors[0]}"
     if not replies:
         return _BEHIND
-    required, received, (_, synced) = replies
+    (required, *syncs), received, (_, synced), *syncs_afterwards = replies
+    if syncs != syncs_afterwards:
+        return _BEHIND
     count = max(required, need.replicas)
     if synced < count <= received:
         return "a replica of Redis does not get writes onto its disk. Each needs appendonly yes"

@@ -4,6 +4,7 @@ All of a process's clients share one view, so none goes on reading from an old p
 another has written to the new one.
 """
 
+import logging
 import threading
 import time
 from contextlib import suppress
@@ -17,6 +18,8 @@ from actors.storage.redis import succession
 from actors.storage.redis.address import Node, RedisAddress, Shard
 from actors.storage.redis.replication import NOTHING, Need, followers_in
 from actors.storage.redis.sentinels import ASK_SECONDS, Sentinels, Verdict, judge
+
+logger = logging.getLogger(__name__)
 
 _CALM_SECONDS = 3
 _TROUBLED_SECONDS = 0.25
@@ -44,6 +47,9 @@ class Topology:
         self._began_at = self._asked_at = -float("inf")
         self._problem: str | None = None
         self._epoch = 0
+        self._rival = succession.FIRST_TERM
+        """The highest claim of a server that would not follow."""
+        self._refusal = ""
         self._asking = threading.RLock()
 
     def find(self) -> list[Shard]:
@@ -93,6 +99,10 @@ class Topology:
                 return Need(count, shard.replicas, shard.epoch)
         raise redis.ConnectionError(f"{node} is no longer the primary")
 
+    def explain(self, shortfall: str) -> str:
+        """Add the cause, if it is known, of a wait for replicas that has failed."""
+        return f"{shortfall}: {self._refusal}" if self._refusal else shortfall
+
     def _ask_sentinels(self) -> None:
         verdict = self._verdict()
         primary = verdict.primary
@@ -102,12 +112,16 @@ class Topology:
         in_step = [node for node in states if states[node] == "online"]
         is_master = state["role"] == "master"
         is_astray = any(it == "up" and node not in states for node, it in verdict.replicas.items())
-        if (is_astray or not is_master) and verdict.is_calm and self.address.waits_for_replicas:
-            # The cause may be a failover that began after the Sentinels had answered.
-            if (verdict := self._verdict()).primary != primary:
-                raise redis.ConnectionError(f"{primary} is no longer the primary")
-            if verdict.is_calm:
-                self._gather(verdict, len(followers)) if is_master else self._depose(primary)
+        if not is_astray:
+            self._refusal = ""
+        if verdict.is_calm and self.address.waits_for_replicas:
+            at = succession.position_of(self._client(primary)) if is_master else None
+            if is_astray or not at or not at.is_confirmed(verdict.epoch):
+                # The cause may be a failover that began after the Sentinels had answered.
+                if (verdict := self._verdict()).primary != primary:
+                    raise redis.ConnectionError(f"{primary} is no longer the primary")
+                if verdict.is_calm:
+                    self._install(verdict, at, states) if at else self._depose(primary)
         if not is_master:
             raise redis.ConnectionError(f"{primary} is no longer the primary")
         self.shards = [verdict.shard(in_step, len(followers))]
@@ -125,24 +139,48 @@ class Topology:
             raise redis.ConnectionError(f"its Sentinels say that {primary} is down")
         return verdict
 
-    def _gather(self, verdict: Verdict, followers: int) -> None:
-        """Make the other servers replicas of the primary, or replace it if it may lack writes."""
-        primary, states = self._client(verdict.primary), verdict.replicas
-        others = {node: self._client(node) for node in states if states[node] == "up"}
-        position = succession.position_of(primary)
-        following, ahead = succession.gather(others, verdict.primary, position)
-        if not ahead:
-            return
-        if max(followers, len(following)) >= succession.fewest(verdict.total):
-            succession.advance(primary, verdict.epoch, verdict.total)
-        elif "unheard" not in states.values():
+    def _install(self, verdict: Verdict, at: succession.Position, links: dict[Node, str]) -> None:
+        """Have the others follow the primary and begin its term, or replace it if it is behind."""
+        primary, total = self._client(verdict.primary), max(verdict.total, len(links))
+        at = succession.claim(primary, at, verdict.epoch, self._rival)
+        following, ahead = self._gather(verdict, at)
+        in_step = sum(each == "online" for each in links.values())
+        if max(in_step, following) >= succession.fewest(total):
+            succession.confirm(primary, at, verdict.epoch, total)
+        elif (
+            ahead
+            and len(links) < succession.fewest(total)
+            and "unheard" not in verdict.replicas.values()
+        ):
             for node in ahead:  # Sentinel passes over a replica whose link has long been down.
-                others[node].replicaof("NO", "ONE")
+                self._client(node).replicaof("NO", "ONE")
             self._depose(verdict.primary)
             raise redis.ConnectionError(
                 f"{verdict.primary} was promoted, but may lack writes that {ahead[0]} has, "
                 "so it is being replaced"
             )
+
+    def _gather(self, verdict: Verdict, at: succession.Position) -> tuple[int, list[Node]]:
+        """Return how many servers now follow the primary, and those that are ahead of it."""
+        primary, following, ahead, refusal = verdict.primary, 0, list[Node](), ""
+        for node in (node for node, state in verdict.replicas.items() if state == "up"):
+            server = self._client(node)
+            try:
+                if succession.follows(server, primary) or succession.follow(server, primary, at):
+                    following += 1
+                    continue
+                own = succession.position_of(server)
+                self._rival = max(self._rival, own.claim)
+                if own.progress > at.progress:
+                    ahead.append(node)
+            except (redis.ResponseError, redis.AuthenticationError) as error:
+                refusal = f"{node} does not let Roost make it a replica of {primary}: {error}"
+            except redis.RedisError:
+                continue  # It is down or busy, and is asked again next time.
+        if refusal and refusal != self._refusal:
+            logger.error("Redis at %s", refusal)
+        self._refusal = refusal
+        return following, ahead
 
     def _depose(self, primary: Node) -> None:
         """Silence it until the Sentinels elect another. Two ordered failovers could collide."""

@@ -56,8 +56,8 @@ def test_replicas_that_no_sentinel_has_found_yet_are_waited_for():
 
 def test_one_replica_does_not_answer_for_a_write_that_did_not_advance_the_position():
     need = Need(1, out_of=2, epoch=1)
-    assert shortfall([1, 1, [1, 1]], need) is None
-    assert shortfall([2, 1, [1, 1]], need)
+    assert shortfall([[1, 7], 1, [1, 1], 7], need) is None
+    assert shortfall([[2, 7], 1, [1, 1], 7], need)
 
 
 def test_a_replica_whose_link_has_just_been_reset_is_counted_by_redis_but_not_listed():
