@@ -99,7 +99,12 @@ def _verify(hook: Webhook, target: paths.Target, headers: Headers, body: bytes) 
         return hook.scheme.verify(headers, body, name=target.name)
     except SetupError as error:
         handler = f"{target.definition.cls.__name__}.{hook.method.name}"
-        log_once_a_minute(f"The webhook {handler} refuses its requests. {error}")
-        raise Unavailable(
-            "This webhook's secret is missing or malformed. The server's log says which it is."
-        ) from None
+        raise without_secret(handler, error) from None
+
+
+def without_secret(webhook: str, error: SetupError) -> Unavailable:
+    """Log the cause, and give the error that has the sender try again."""
+    log_once_a_minute(f"The webhook {webhook} refuses its requests. {error}")
+    return Unavailable(
+        "This webhook's secret is missing or malformed. The server's log says which it is."
+    )

@@ -29,12 +29,18 @@ def run(app: Path, reload: bool, who: Mapping[str, object], **flags: object) -> 
 
 def _on_loopback(settings: Settings) -> Settings:
     """Everyone who reaches `roost dev` may do anything, so it never listens on the network."""
+    email = settings.email
+    email = email.model_copy(update={"host": email.host and _loopback_for(email.host)})
+    return settings.model_copy(update={"host": _loopback_for(settings.host), "email": email})
+
+
+def _loopback_for(host: str) -> str:
     with contextlib.suppress(ValueError):
-        if ipaddress.ip_address(settings.host).is_loopback:
-            return settings
-    if settings.host != "localhost":
-        say(f"roost dev listens on loopback only, so it does not use the host {settings.host}.")
-    return settings.model_copy(update={"host": "127.0.0.1"})
+        if ipaddress.ip_address(host).is_loopback:
+            return host
+    if host != "localhost":
+        say(f"roost dev listens on loopback only, so it does not use the host {host}.")
+    return "127.0.0.1"
 
 
 def _watch(stack: Stack, reload: bool) -> None:

@@ -98,4 +98,5 @@ def to_text(data: bytes, charset: str | None) -> str:
         with suppress(LookupError, ValueError):
             text = data.decode(name, errors="replace")
     text = text or decoded(data) or data.decode(errors="replace")
-    return text.encode(errors="replace").decode().replace("\r\n", "\n").replace("\0", "")
+    text = text.encode(errors="replace").decode()
+    return text.replace("\r\n", "\n").replace("\r", "\n").replace("\0", "")

@@ -5,6 +5,7 @@ listed, or a rule that admits visitors who are not signed in.
 """
 
 import asyncio
+import hmac
 from contextlib import suppress
 from dataclasses import replace
 from importlib.util import find_spec
@@ -17,11 +18,10 @@ from actors.app import App
 from actors.errors import Forbidden, InvalidInput, NotFound, SetupError, Unauthorized
 from actors.features.agent import Agent
 from actors.features.chat.feature import Chat
-from actors.features.email import inbox, tokens
+from actors.features.email import inbox, outbox, tokens
 from actors.features.email.addresses import bare_address, domain_of
 from actors.features.email.inbox import Arrival
 from actors.features.email.message import Email
-from actors.features.email.outbox import EXTRA
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.auth.rate_limits import UNLIMITED, TokenBucket
 from actors.protocol.error_mapping import from_failure
@@ -50,7 +50,7 @@ class Mailbox(NamedTuple):
 
 def is_final(failure: Failure) -> bool:
     """Whether the same message would be refused again. Otherwise its sender should keep it."""
-    return failure.status in (400, 403, 404, 413)
+    return failure.status in (400, 403, 404, 413, 422)
 
 
 def takes_mail(definition: AgentDefinition) -> bool:
@@ -64,7 +64,7 @@ def _has_handler(definition: AgentDefinition) -> bool:
 
 def require_extra() -> None:
     if not all(map(find_spec, ("aiosmtpd", "aiosmtplib", "lxml"))):
-        raise SetupError(EXTRA)
+        raise SetupError(outbox.EXTRA)
 
 
 def check_setup(app: App, settings: Settings) -> None:
@@ -85,6 +85,8 @@ def check_setup(app: App, settings: Settings) -> None:
                 f"email.{key}: {definition.cls.__name__} has the rule Owner(), so only replies "
                 "to its own mail may reach it."
             )
+        if (email.port or email.webhook) and not _has_handler(definition):
+            outbox.check_setup(settings)  # The chat would take mail that it cannot answer.
 
 
 class PostOffice:
@@ -95,6 +97,8 @@ class PostOffice:
 
     async def find(self, recipient: str) -> Mailbox:
         """What can be told from the address alone, before the message is read."""
+        if recipient.strip(" <>").lower() == "postmaster":  # By RFC 5321, it needs no domain.
+            recipient = f"postmaster@{domain_of(self._settings)}"
         local_part, _, domain = (bare_address(recipient) or "").rpartition("@")
         if domain != domain_of(self._settings):
             raise NotFound(_NOBODY)
@@ -175,8 +179,8 @@ class PostOffice:
         control, definition = self._control, mailbox.definition
         if definition is None or not takes_mail(definition):
             raise NotFound(_NOBODY)
-        # Only those who have the whole message can know this name, and a repeat gets the same one.
-        agent = definition.agent_id(mailbox.name or short_hash(f"conversation {email.id}"))
+        name = mailbox.name or await self._conversation_name(definition, email)
+        agent = definition.agent_id(name)
         if mailbox.is_listed:
             if bucket is not UNLIMITED and not await control.store.exists(agent):
                 await control.quotas.count_new_agent(bucket, agent)
@@ -188,6 +192,19 @@ class PostOffice:
         except (Unauthorized, Forbidden):
             raise NotFound(_NOBODY) from None
         return agent
+
+    async def _conversation_name(self, definition: AgentDefinition, email: Email) -> str:
+        """Nobody can work it out, and a repeat gets the same one, even after a change of key."""
+        from actors.security.keyring import derive  # cryptography is slow to import.
+
+        current, *earlier = (
+            hmac.digest(derive(key, "email conversation"), email.id.encode(), "sha256").hex()[:32]
+            for key in self._control.vault.secret_keys
+        )
+        for name in earlier:
+            if await self._control.store.exists(definition.agent_id(name)):
+                return name
+        return current
 
     async def _count(self, email: Email, who: str) -> None:
         """This ends a loop with a program that does not mark its answers as automatic."""

@@ -67,7 +67,7 @@ def _console_routes(app: App, office: PostOffice, control: AccessControl) -> API
         except SetupError as error:
             raise UserError(str(error), status=501) from None
         raw, to = _compose(letter), letter.to.strip()
-        if to.partition("/")[0] in app.classes and "/" in to:
+        if "/" in to and (to.partition("/")[0] in app.classes or "@" not in to):
             return {"agent": await office.deliver_to(app.checked_id(to), raw)}
         mailbox = await office.find(checked_address(to))
         stranger = control.quotas.bucket(None, request.scope)

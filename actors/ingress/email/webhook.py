@@ -1,6 +1,7 @@
 """The route at which a provider posts each message whole. It answers 200 only after the commit."""
 
 import asyncio
+import base64
 import hashlib
 import io
 from typing import Any
@@ -10,10 +11,11 @@ import msgspec
 from fastapi import APIRouter, Request, Response
 from python_multipart import parse_form
 
-from actors.errors import InvalidInput, RoostError, Unauthorized, UserError
+from actors.errors import InvalidInput, RoostError, SetupError, Unauthorized, UserError
 from actors.features.webhooks import schemes
 from actors.ingress.auth.access_control import AccessControl
 from actors.ingress.email.post_office import PostOffice, is_final
+from actors.ingress.webhooks import without_secret
 from actors.protocol.error_mapping import to_failure
 from actors.security.secrets import Secret
 
@@ -29,6 +31,12 @@ _DO_NOT_RETRY = 406
 class _Posted(msgspec.Struct):
     to: str
     raw: bytes
+    sender: str | None
+
+
+class _Standard(msgspec.Struct):
+    to: str
+    raw: str
     sender: str | None = msgspec.field(default=None, name="from")
 
 
@@ -79,9 +87,12 @@ def webhook_routes(office: PostOffice, control: AccessControl) -> APIRouter:
     async def from_standard(request: Request, body: bytes) -> _Posted:
         await asyncio.to_thread(schemes.StandardWebhooks(secret).verify, request.headers, body)
         try:
-            return msgspec.json.decode(body, type=_Posted)
-        except msgspec.DecodeError as error:
+            given = msgspec.json.decode(body, type=_Standard)
+            # Many encoders break their lines, as mail does.
+            raw = base64.b64decode(given.raw.encode().translate(None, b"\r\n"), validate=True)
+        except (msgspec.DecodeError, ValueError) as error:
             raise InvalidInput(f"The body needs `to`, and `raw` in base64: {error}") from None
+        return _Posted(given.to, raw, given.sender)
 
     read = from_mailgun if control.settings.email.webhook == "mailgun" else from_standard
 
@@ -89,7 +100,10 @@ def webhook_routes(office: PostOffice, control: AccessControl) -> APIRouter:
     async def receive(request: Request) -> Response:
         bucket = control.quotas.bucket(None, request.scope)
         bucket.spend()
-        posted, refusals = await read(request, await request.body()), []
+        try:
+            posted, refusals = await read(request, await request.body()), []
+        except SetupError as error:
+            raise without_secret(PATH, error) from None
         recipients = posted.to.split(",")
         for recipient in recipients:  # A retry repeats nothing for those that have the message.
             try:

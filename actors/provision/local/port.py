@@ -15,7 +15,9 @@ from actors.errors import SetupError
 
 
 @contextlib.contextmanager
-def reserve_port(host: str, port: int, wait_seconds: float = 0) -> Iterator[None]:
+def reserve_port(
+    host: str, port: int, wait_seconds: float = 0, setting: str = "--port"
+) -> Iterator[None]:
     """Keep other apps off the port during the block. Raises `SetupError` if it is in use."""
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     deadline = time.monotonic() + wait_seconds
@@ -23,7 +25,9 @@ def reserve_port(host: str, port: int, wait_seconds: float = 0) -> Iterator[None
         if error.errno != errno.EADDRINUSE:
             raise SetupError(f"Cannot listen on {host} port {port}: {error.strerror}.")
         if time.monotonic() >= deadline:
-            raise SetupError(f"Port {port} is in use. Stop what uses it, or give another --port.")
+            raise SetupError(
+                f"Port {port} is in use. Stop what uses it, or give another {setting}."
+            )
         time.sleep(0.05)
 
     with socket.socket(family) as holder:

@@ -82,6 +82,14 @@ def run_stack(entry: Path, settings: Settings) -> Iterator[Stack]:
         folder = parts.enter_context(DataFolder(settings.data_dir))
         port_wait = _KILLED_RUN_SECONDS if folder.last_run_was_killed else 0
         parts.enter_context(reserve_port(settings.host, settings.port, port_wait))
+        email = settings.email
+        if email.port:
+            host = email.host or settings.host
+            parts.enter_context(reserve_port(host, email.port, port_wait, "email.port"))
+        if email.port or email.webhook:
+            from actors.ingress.email.post_office import require_extra  # It is slow to import.
+
+            require_extra()
         keys = [*settings.secret_key, *key_file.read_keys(folder.path)]
         keys = keys or key_file.add_key(folder.path)
         settings = settings.model_copy(update={"secret_key": tuple(keys)})

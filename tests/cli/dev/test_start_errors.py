@@ -47,6 +47,20 @@ def test_a_port_in_use(refusal):
         assert f"Port {port} is in use" in refusal(port=port)
 
 
+def test_an_email_port_in_use(refusal, tmp_path):
+    with socket.create_server(("127.0.0.1", 0), reuse_port=True) as other:
+        port = other.getsockname()[1]
+        (tmp_path / "roost.toml").write_text(f"[email]\ndomain = 'a.test'\nport = {port}")
+        assert f"{port} is in use. Stop what uses it, or give another email.port" in refusal()
+
+
+def test_email_without_its_extra(refusal, tmp_path):
+    (tmp_path / "roost.toml").write_text("[email]\ndomain = 'a.test'\nwebhook = 'standard'")
+    (site := tmp_path / "site").mkdir()
+    (site / "sitecustomize.py").write_text("import sys\nsys.modules['aiosmtpd'] = None")
+    assert "Email needs an extra" in refusal(env={"PYTHONPATH": str(site)})
+
+
 def test_a_missing_app(refusal):
     assert "There is no file ap.py" in refusal("ap.py")
 

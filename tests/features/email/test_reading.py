@@ -199,6 +199,10 @@ def test_quoted_history_is_left_out(history):
     assert without_history(NEW + history, "a.test") == NEW
 
 
+def test_lines_that_end_in_a_carriage_return():
+    assert read(b"From: ada@example.org\r\rOne\rTwo\r", None).email.text == "One\nTwo"
+
+
 def test_history_in_html_is_left_out():
     html = """<div dir="ltr">Yes.</div><br><div class="gmail_quote"><div class="gmail_attr">On
         Mon, Jan 4, 2027 &lt;<a href="mailto:help@a.test">help@a.test</a>&gt; wrote:<br></div>

@@ -244,6 +244,8 @@ async def test_roost_dev_sends_nothing(relay):
         assert await roost.write_email(sent, "Thanks") == "clerk/a"
         assert [each.text for each in await roost.sent_email()] == ["Hi", "Filed."]
         assert (await Clerk.named("a").last())[2] == id
+        with pytest.raises(UserError, match="kind 'clark'"):
+            await roost.write_email("clark/a", "Hi")
     assert relay.envelopes == []
 
 
@@ -261,6 +263,14 @@ async def test_sending_with_no_server_fails_in_the_turn(serve, caplog):
     with pytest.raises(CallFailed):
         await Clerk.named("a").write()
     assert "needs `smtp_url`" in caplog.text
+
+
+async def test_listing_a_chat_that_could_not_answer_stops_the_app(serve):
+    class Desk(ChatAgent):
+        access = Anyone()
+
+    with pytest.raises(SetupError, match="needs `smtp_url`"):
+        await serve(Desk, addresses={"help": "desk"}, webhook="standard", smtp_url=None)
 
 
 async def test_listing_a_users_agent_or_one_that_takes_no_mail_stops_the_app(serve):

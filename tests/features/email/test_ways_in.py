@@ -16,6 +16,9 @@ import pytest
 from standardwebhooks import Webhook
 
 from actors import Agent, Anyone, rpc
+from actors.ingress.auth.rate_limits import UNLIMITED
+from actors.ingress.email.post_office import PostOffice
+from actors.protocol import error_mapping
 from tests.features.email.kit import ADA, DOMAIN, letter
 from tests.support.certificates import write_certificates
 from tests.support.waiting import eventually
@@ -76,7 +79,7 @@ async def test_one_connection_carries_several_messages(serve):
     def send():
         with smtplib.SMTP("127.0.0.1", roost.smtp_port, "a.test") as client:
             put_off = client.sendmail(ADA, [TO, f"tray+b@{DOMAIN}"], LATIN)
-            with pytest.raises(smtplib.SMTPDataError, match="From address"):
+            with pytest.raises(smtplib.SMTPDataError, match=r"550.*From address"):
                 client.sendmail(ADA, [TO], b"Subject: Who?\r\n\r\n")
             with pytest.raises(smtplib.SMTPSenderRefused, match="552"):
                 client.sendmail(ADA, [TO], LATIN + b"x" * 10_000)
@@ -88,6 +91,30 @@ async def test_one_connection_carries_several_messages(serve):
     assert await asyncio.to_thread(send) == [452]
     assert await texts(roost) == ["Grüße"]
     assert await texts(roost, "b") == ["Grüße\n" + "x" * 5000]
+
+
+async def test_the_postmaster_needs_no_domain(serve):
+    def send():
+        with smtplib.SMTP("127.0.0.1", roost.smtp_port, "a.test") as client:
+            client.sendmail(ADA, ["Postmaster"], LATIN)
+
+    roost = await serve(Tray, addresses={"postmaster": "tray/a"})
+    await asyncio.to_thread(send)
+
+    assert await texts(roost) == ["Grüße"]
+
+
+async def test_a_conversations_name_depends_on_the_key_and_outlasts_its_change(serve):
+    async def agent(*keys):
+        roost.access_control.vault.secret_keys = keys
+        return await office.deliver(await office.find(f"tray@{DOMAIN}"), ADA, LATIN, UNLIMITED)
+
+    roost, old, new = await serve(Tray), "o" * 40, "n" * 40
+    office = PostOffice(roost.access_control, roost._router)
+    first = await agent(old)
+
+    assert await agent(new, old) == first
+    assert await agent(new) != first
 
 
 async def test_starttls(serve, tmp_path):
@@ -155,8 +182,8 @@ def hooked(serve):
     return start
 
 
-def standard(to=TO, secret=SECRET):
-    body = json.dumps({"to": to, "from": ADA, "raw": base64.b64encode(LATIN).decode()})
+def standard(to=TO, secret=SECRET, raw=LATIN, encode=base64.b64encode):
+    body = json.dumps({"to": to, "from": ADA, "raw": encode(raw).decode()})
     now = datetime.now(UTC)
     headers = {"webhook-id": "1", "webhook-timestamp": str(int(now.timestamp()))}
     headers["webhook-signature"] = Webhook(secret).sign("1", now, body)
@@ -178,6 +205,7 @@ def mailgun(to=TO, secret=SECRET, raw=LATIN, age=0, multipart=False):
     ("provider", "form"),
     [
         ("standard", standard),
+        ("standard", lambda **changes: standard(encode=base64.encodebytes, **changes)),
         ("mailgun", mailgun),
         ("mailgun", lambda **changes: mailgun(multipart=True, **changes)),
     ],
@@ -191,9 +219,26 @@ async def test_a_webhook_is_checked_and_applied_once(hooked, provider, form):
     assert await status(form(secret="whsec_" + "A" * 32)) == 401
     assert await status({"content": b"\xff"}) == 401
     assert await status(form(to=f"nobody@{DOMAIN}")) == 406
+    assert await status(form(raw=b"Subject: From nobody\r\n\r\n")) == 406
     assert await texts(roost) == []
     assert [await status(form()), await status(form())] == [200, 200]
     assert await texts(roost) == ["Grüße"]
+
+
+async def test_a_message_that_is_not_in_base64_is_refused(hooked):
+    roost = await hooked("standard")
+    answer = await roost.http.post("/_email/mime", **standard(raw=b"From: a@b.c", encode=bytes))
+
+    assert (answer.status_code, "`raw` in base64" in answer.text) == (422, True)
+
+
+@pytest.mark.parametrize("form", [standard, mailgun])
+async def test_a_webhook_with_no_secret_has_its_sender_try_again(serve, form, caplog):
+    roost = await serve(Tray, webhook=form.__name__)
+    error_mapping._log_once.cache_clear()
+
+    assert (await roost.http_as(None).post("/_email/mime", **form())).status_code == 503
+    assert "EMAIL_WEBHOOK_SECRET is not set" in caplog.text
 
 
 async def test_mailguns_signature_carries_no_other_message_and_does_not_last(hooked):
