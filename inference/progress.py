@@ -1,6 +1,7 @@
 """Progress on stderr: a bar on a terminal, and elsewhere a line every few seconds."""
 
 import sys
+import threading
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -26,3 +27,7 @@ class Progress(tqdm):  # type: ignore[type-arg]
         if msg is None and self.total and state["elapsed"] >= self._shown + LINE_SECONDS:
             self._shown = state["elapsed"]
             print(self.format_meter(**state), file=sys.stderr)
+
+
+# The default lock is a semaphore between processes, which Python reports as leaked at the stop.
+Progress.set_lock(threading.RLock())
