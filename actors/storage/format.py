@@ -3,6 +3,7 @@
 import asyncio
 import re
 import secrets
+import time
 from contextlib import closing
 
 from actors.errors import SetupError
@@ -32,6 +33,11 @@ _SAFE_SETTINGS = {
     "maxmemory-policy": "noeviction",
 }
 _OLDEST_REDIS = (7, 0)
+_FAILOVER_COMMANDS = {
+    "ROLE": (), "REPLICAOF": ("host", "1"), "CONFIG REWRITE": (), "CLIENT PAUSE": ("1",),
+}  # fmt: skip
+_SENTINELS_RETURN_SECONDS = 10
+"""They connect anew after a failover or a restart."""
 _OLDEST_WITH_WAITAOF = (7, 2)
 _HIDDEN = "it does not let Roost read its settings with CONFIG GET"
 _HOSTED = " If it is a hosted store that is durable by itself, set redis_is_durable = true instead."
@@ -118,6 +124,8 @@ async def check_server(connection: RedisConnection, settings: Settings) -> None:
                 risks += _failover_risks(connection, info)
             if address.layout == "sentinel" and not risks:
                 risks += await _sentinel_risks(to_node)
+                if not risks and address.waits_for_replicas:
+                    await _check_own_rights(to_node)
     if risks and not settings.accept_redis_data_loss:
         hosted = "" if _HIDDEN not in risks else _HOSTED
         raise SetupError(
@@ -150,8 +158,8 @@ def _failover_risks(connection: RedisConnection, info: dict[str, str]) -> list[s
 
 async def _sentinel_risks(connection: RedisConnection) -> list[str]:
     try:
-        clients: bytes = await connection.call("CLIENT", "LIST", "TYPE", "pubsub")
-        users = set(re.findall(r" name=sentinel-.* user=(\S+)", clients.decode()))
+        if not (users := await _sentinels_users(connection)):
+            return ["no Sentinel is connected to the primary, so Roost cannot check their rights"]
         return [
             f"the Sentinels' user, {user}, could make the servers copy one that lacks writes. "
             "Give it the rules -replicaof -slaveof +replicaof|no +slaveof|no"
@@ -163,6 +171,30 @@ async def _sentinel_risks(connection: RedisConnection) -> list[str]:
         if not str(error).startswith(("ERR", "NOPERM")):
             raise
         return ["it does not let Roost check the Sentinels' rights with CLIENT LIST and ACL DRYRUN"]
+
+
+async def _sentinels_users(connection: RedisConnection) -> set[str]:
+    deadline = time.monotonic() + _SENTINELS_RETURN_SECONDS
+    while True:
+        clients: bytes = await connection.call("CLIENT", "LIST", "TYPE", "pubsub")
+        users = set(re.findall(r" name=sentinel-.* user=(\S+)", clients.decode()))
+        if users or time.monotonic() > deadline:
+            return users
+        await asyncio.sleep(0.1)
+
+
+async def _check_own_rights(connection: RedisConnection) -> None:
+    user = connection.address.username or "default"
+    missing = [
+        name
+        for name, arguments in _FAILOVER_COMMANDS.items()
+        if await connection.call("ACL", "DRYRUN", user, *name.split(), *arguments) != b"OK"
+    ]
+    if missing:
+        raise SetupError(
+            f"Roost's Redis user, {user}, may not run {', '.join(missing)}, so writes would stop "
+            "after a failover. Allow that on every server."
+        )
 
 
 def _check_kind(connection: RedisConnection, info: dict[str, str]) -> None:

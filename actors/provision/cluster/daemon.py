@@ -44,6 +44,8 @@ from actors.runtime.node_environment import (
     tls_files,
 )
 from actors.settings import env_file
+from actors.settings.loader import load_settings
+from actors.storage.redis.address import connection_url
 from actors.storage.redis.clients import blocking_client
 
 logger = logging.getLogger(__name__)
@@ -181,7 +183,8 @@ def _has_fixed_head(folder: Path, head: str | None) -> bool:
 def _open_store(
     folder: Path, head: str | None, address: str, token: str
 ) -> Iterator[RedisGroup | redis.Redis]:
-    if url := os.environ.get("ROOST_REDIS_URL"):
+    if os.environ.get("ROOST_REDIS_URL"):
+        url = connection_url(load_settings(folder))  # A node has only its variables.
         with blocking_client(url, ANSWER_SECONDS, waits="never") as client:
             yield client
         return

@@ -34,7 +34,8 @@ def blocking_client(
 
     Its pipelines do not wait for replicas. To wait "once" for each connection and failover is
     enough to read what this process has written: it shows that Sentinel has not promoted a server
-    that lacks writes. Given a `node` of a Cluster, it is a client for the keys of that server.
+    that lacks writes. A Cluster cannot show that, so there it never waits. Given a `node` of a
+    Cluster, it is a client for the keys of that server.
     """
     address = RedisAddress(url)
     if address.layout == "single":
@@ -54,7 +55,7 @@ def blocking_client(
 
         def send_command(self, *command: Any, **options: Any) -> None:
             key = replication.key_of(command)
-            if key and waits == "always":
+            if key and waits != "once":
                 topology.refresh()
             if key and not topology.is_primary(Node(self.host, self.port)):
                 self.disconnect()

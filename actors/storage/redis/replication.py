@@ -41,6 +41,8 @@ class Need(NamedTuple):
 
 
 NOTHING = Need(0)
+UNKNOWN = Need(-1)
+"""There were no replicas, but that is old news. Nothing counts until it has been asked again."""
 
 
 def key_of(command: Sequence[Any]) -> Key | None:
@@ -59,6 +61,8 @@ def wait_commands(key: Key, need: Need) -> list[tuple[Any, ...]]:
     """
     if need == NOTHING:
         return []
+    if need == UNKNOWN:
+        return [("PING",)]
     count, spare = need.replicas, (key.encode() if isinstance(key, str) else key) + b"~wait"
     waits = [("WAIT", count, _WAIT_MILLISECONDS), ("WAITAOF", 0, count, _WAIT_MILLISECONDS)]
     if need.epoch is None:
@@ -76,7 +80,9 @@ def shortfall(replies: Sequence[Any], need: Need) -> str | None:
         return None
     if errors := [each for each in replies if isinstance(each, Exception)]:
         return f"Redis could not wait for its replicas: {errors[0]}"
-    if not replies:
+    if need == UNKNOWN:
+        return "Redis has not said whether it has replicas"
+    if len(replies) <= 1:
         return _BEHIND
     (required, *syncs), received, (_, synced), *syncs_afterwards = replies
     if syncs != syncs_afterwards:

@@ -16,12 +16,14 @@ from redis.crc import REDIS_CLUSTER_HASH_SLOTS
 
 from actors.storage.redis import succession
 from actors.storage.redis.address import Node, RedisAddress, Shard
-from actors.storage.redis.replication import NOTHING, Need, followers_in
+from actors.storage.redis.replication import NOTHING, UNKNOWN, Need, followers_in
 from actors.storage.redis.sentinels import ASK_SECONDS, Sentinels, Verdict, judge
 
 logger = logging.getLogger(__name__)
 
 _CALM_SECONDS = 3
+_OLD_NEWS_SECONDS = 2 * _CALM_SECONDS
+"""Only a process that has been idle, frozen or cut off knows nothing newer."""
 _TROUBLED_SECONDS = 0.25
 _ELECTION_SECONDS = 2.5
 """For the Sentinels to send their next ping, and later to compare their doubts."""
@@ -44,7 +46,7 @@ class Topology:
         """The last result of `find`."""
         self.sentinels = Sentinels(address)
         self._clients: dict[Node, redis.Redis] = {}
-        self._began_at = self._asked_at = -float("inf")
+        self._began_at = self._asked_at = self._known_at = -float("inf")
         self._problem: str | None = None
         self._epoch = 0
         self._rival = succession.FIRST_TERM
@@ -63,6 +65,7 @@ class Topology:
                 is_cluster = self.address.layout == "cluster"
                 try:
                     self._ask_cluster() if is_cluster else self._ask_sentinels()
+                    self._known_at = self._began_at
                 except redis.RedisError as error:
                     self._problem = str(error)
                 self._asked_at = time.monotonic()
@@ -93,7 +96,10 @@ class Topology:
             return NOTHING
         for shard in self.shards:
             if shard.primary == node:
-                if shard.epoch is None or not shard.replicas:
+                if not shard.replicas:
+                    is_old = time.monotonic() > self._known_at + _OLD_NEWS_SECONDS
+                    return UNKNOWN if is_old else NOTHING
+                if shard.epoch is None:
                     return Need(shard.replicas)
                 count = shard.replicas if shard.enough is None else shard.enough
                 return Need(count, shard.replicas, shard.epoch)

@@ -1,23 +1,30 @@
 """What waits for replicas, and which replicated stores are accepted, on real servers."""
 
 import asyncio
+import contextlib
 
 import pytest
+import redis
 from redis.crc import key_slot
 
 from actors.errors import SetupError
 from actors.runtime.placement import leases
 from actors.runtime.transport.socket_mesh import Address
+from actors.storage import format
 from actors.storage.changes import HEAD, Changes
 from actors.storage.redis import replication
+from actors.storage.redis.address import Node, RedisAddress
 from actors.storage.redis.app_store import RedisAppStore
+from actors.storage.redis.clients import blocking_client
 from actors.storage.redis.compaction import rewrite_files
 from actors.storage.redis.keys import APP_TAG
+from actors.storage.redis.sentinels import Verdict
+from actors.storage.redis.topology import topology_of
 from actors.storage.store import Commit, StoreUnavailable
 from tests.faults.failovers import frozen
 from tests.faults.store_workload import StoreWorkload
 from tests.storage.servers import Servers, check, opened
-from tests.support.waiting import eventually
+from tests.support.waiting import eventually, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +95,62 @@ async def test_a_replica_that_keeps_nothing_on_disk_is_refused(tmp_path, monkeyp
             return str(error.value)
 
         await eventually(refusal, lambda text: "needs appendonly yes" in text)
+
+
+async def test_rights_that_a_failover_needs_are_checked(tmp_path, monkeypatch):
+    with Servers(tmp_path) as servers:
+        await check(url := servers.watched(replicas=0))
+        primary = servers.clients[servers.primary]
+        primary.execute_command("ACL", "SETUSER", "default", "-replicaof", "-config|rewrite")
+        with pytest.raises(SetupError, match="default, may not run REPLICAOF, CONFIG REWRITE,"):
+            await check(url)
+
+        servers.clients[servers.sentinel].sentinel_set("main", "down-after-milliseconds", 600_000)
+        primary.execute_command("ACL", "DELUSER", "sentinel")
+        monkeypatch.setattr(format, "_SENTINELS_RETURN_SECONDS", 0)
+        with pytest.raises(SetupError, match="no Sentinel is connected"):
+            await check(url)
+
+
+async def test_a_process_that_was_idle_while_a_replica_joined_waits_for_it(watched, monkeypatch):
+    def forget_replica():
+        topology = store.connection.topology
+        with topology._asking:
+            topology.shards = [topology.shards[0]._replace(replicas=0)]
+            topology._known_at = topology._asked_at = topology._asked_at - 3600
+
+    with opened(watched.address) as store:
+        records = RedisAppStore(store)
+        await records.put("a", b"1", 60)
+        with frozen(watched.processes[watched.replica].pid), monkeypatch.context() as patch:
+            patch.setattr(replication, "SECONDS", 1)
+            forget_replica()
+            with pytest.raises(StoreUnavailable, match="replicas"):
+                await records.put("a", b"2", 60)
+        await records.put("a", b"3", 60)
+        forget_replica()
+        await records.put("a", b"4", 60)
+        assert store.connection.topology.shards[0].replicas == 1
+
+
+def test_a_client_that_never_waits_still_leaves_a_primary_that_was_replaced(tmp_path, monkeypatch):
+    """Nodes elect their head with one, and no app need be running to demote the old primary."""
+    with Servers(tmp_path) as servers:
+        old, new = (Node("127.0.0.1", servers.start()) for _ in range(2))
+        servers.clients[new.port].set("head", "new")
+        url = servers.url("rediss+sentinel", [old.port], "/main")
+        topology, verdict = topology_of(RedisAddress(url)), Verdict(old, 0, True, 0, {})
+        monkeypatch.setattr(topology, "_verdict", lambda: verdict)
+
+        def head():
+            with contextlib.suppress(redis.ConnectionError):
+                return client.get("head")
+
+        with blocking_client(url, 30, waits="never") as client:
+            assert client.get("head") is None
+            verdict = Verdict(new, 1, True, 0, {})
+            topology._asked_at -= 3600
+            assert wait_until(head) == b"new"
 
 
 async def test_a_store_that_hides_its_settings_can_be_declared_durable(tmp_path):
