@@ -7,6 +7,7 @@ the program makes leads nowhere, and all that the sandbox says is checked as a s
 import asyncio
 import codecs
 import os
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
@@ -162,7 +163,7 @@ class Process:
 @asynccontextmanager
 async def sandboxed(packages: tuple[str, ...], limits: Limits) -> AsyncIterator[Process]:
     rules = bubblewrap.system_call_filter()
-    with os.fdopen(os.memfd_create("seccomp"), "w+b", buffering=0) as file:
+    with tempfile.TemporaryFile(buffering=0) as file:  # Not every Python has os.memfd_create.
         file.write(rules)
         file.seek(0)
         fd, pipe = file.fileno(), asyncio.subprocess.PIPE

@@ -255,6 +255,17 @@ for _ in range(200):
     threading.Thread(target=time.sleep, args=[60]).start()
 time.sleep(60)
 """
+MEMORY_FILE = """
+import ctypes, os
+if ctypes.CDLL(None, use_errno=True).memfd_create(b"more", 0) < 0:
+    raise OSError(os.strerror(ctypes.get_errno()))
+"""
+
+
+async def test_it_runs_on_a_python_that_was_built_for_an_old_c_library(run, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+
+    assert await run("6 * 7") == "42"
 
 
 @pytest.mark.parametrize(
@@ -262,7 +273,7 @@ time.sleep(60)
     [
         ("bytearray(300 * 2**20)", "MemoryError"),
         ("import resource as r; r.setrlimit(r.RLIMIT_AS, (-1, -1))", "not allowed to raise"),
-        ("import os; os.memfd_create('more')", "PermissionError"),
+        (MEMORY_FILE, "not permitted"),
         ("import os; os.fork()", "PermissionError"),
         ("import subprocess, sys; subprocess.run([sys.executable, '-V'])", "PermissionError"),
         (THREADS, "more than 64 threads"),
