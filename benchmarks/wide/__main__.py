@@ -21,7 +21,7 @@ from benchmarks.wide.deliveries import EMAIL_SETTINGS, VARIABLES
 from benchmarks.wide.interfaces import INTERFACES
 from tests.support.served_model import served_model
 from tests.support.server import free_port
-from tests.support.voice import QUESTION_TEXT, Speech, detector_folder
+from tests.support.voice import QUESTION_TEXT, Speech
 
 LARGE = 13
 _WARM_UP_ITEMS = 2
@@ -49,8 +49,7 @@ def main(
     model = {"engine": "openai", "model": "scripted", "base_url": f"http://127.0.0.1:{port}/v1"}
     tasks = ("embed", "transcribe", "speak")
     models = {"default": model} | {task: model | {"task": task} for task in tasks}
-    paths = filter(None, [os.environ.get("PYTHONPATH"), detector_folder()])
-    os.environ.update(VARIABLES, PYTHONPATH=os.pathsep.join(paths))
+    os.environ.update(VARIABLES)
     compile_roost()
     with (
         scratch_folder() as folder,
