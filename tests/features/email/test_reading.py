@@ -78,6 +78,8 @@ def test_subjects(written, subject):
         (b'"Lovelace, Ada" <ada@Example.ORG>', "Lovelace, Ada"),
         (b"ada@example.org (Ada)", "Ada"),
         ("Adá <ada@example.org>".encode(), "Adá"),
+        (b"J\xf6rg <ada@example.org>", "Jörg"),
+        (b"M\xfcller <ada@example.org>", "Müller"),
         (b"=?utf-8?q?=3Cboss=40example.org=3E?= <ada@example.org>", "<boss@example.org>"),
     ],
 )

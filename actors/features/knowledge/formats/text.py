@@ -7,6 +7,7 @@ from contextlib import suppress
 from actors.features.knowledge.formats.blocks import Block
 
 _WESTERN = "cp1252"
+_TOO_SHORT_TO_TELL = 100
 _NOT_ASCII_IN_A_ROW = re.compile(rb"[\x80-\xff]{4}")
 
 
@@ -23,7 +24,8 @@ def decoded(data: bytes) -> str | None:
     matches = charset_normalizer.from_bytes(data)
     best = matches.best()
     western = next((each for each in matches if _WESTERN in each.could_be_from_charset), None)
-    if is_latin and (best is None or (western and western.chaos <= best.chaos + 0.05)):
+    fits = best is None or (western and western.chaos <= best.chaos + 0.05)
+    if is_latin and (fits or len(data) < _TOO_SHORT_TO_TELL):
         return data.decode(_WESTERN, errors="replace")
     return None if best is None or "\0" in str(best) else str(best)
 
