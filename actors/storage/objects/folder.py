@@ -123,7 +123,7 @@ class FolderStore(ObjectStore):
                 # A deletion may remove an empty folder at any moment, hence the loop.
                 with suppress(FileNotFoundError):
                     for folder in reversed(path.parents[: key.count("/")]):
-                        folder.mkdir(mode=0o700, exist_ok=True)
+                        _make_folder(folder)
 
     def _write(self, file: BinaryIO, data: bytes) -> None:
         left = memoryview(data)
@@ -196,6 +196,15 @@ def _removed_on_failure(file: BinaryIO) -> Iterator[None]:
         with suppress(OSError):
             Path(file.name).unlink()
         raise
+
+
+def _make_folder(path: Path) -> None:
+    """`exist_ok` would raise if the folder were removed just after it was found to exist."""
+    try:
+        path.mkdir(mode=0o700)
+    except FileExistsError:
+        if path.is_symlink() and not path.exists():
+            raise
 
 
 def _open_private(path: str, flags: int) -> int:

@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import os
 import shutil
 import subprocess
@@ -90,6 +91,26 @@ async def test_writes_and_deletions_in_one_folder_do_not_disturb_each_other(tmp_
 
     await asyncio.gather(*(churn(f"a/b/c/{number}") for number in range(4)))
     assert list(tmp_path.iterdir()) == []
+
+
+async def test_a_folder_that_comes_and_goes_while_it_is_made_does_not_fail_a_write(
+    tmp_path, monkeypatch
+):
+    real, races = os.mkdir, [FileExistsError(errno.EEXIST, "File exists")]
+
+    def mkdir(*arguments):
+        if races:  # Another writer has made it, and a deletion has removed it again.
+            raise races.pop()
+        real(*arguments)
+
+    objects = objects_at(str(tmp_path))
+    monkeypatch.setattr(os, "mkdir", mkdir)
+    await objects.put("a/b", b"1")
+    assert await objects.get("a/b") == b"1"
+
+    (tmp_path / "link").symlink_to(tmp_path / "nowhere")
+    with pytest.raises(ObjectStoreUnavailable):
+        await objects.put("link/b", b"1")
 
 
 async def test_a_folder_that_is_gone_is_unavailable_and_not_empty(tmp_path):
