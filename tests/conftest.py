@@ -2,6 +2,10 @@ import os
 import signal
 import sys
 
+import pytest
+
+from actors.observability import masking
+
 # A module comes before those that import it, so that pytest can rewrite its assertions.
 pytest_plugins = [
     "tests.support.programs",
@@ -24,3 +28,10 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 # Each of the hundreds of processes that the tests start would then compile its libraries again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 sys.dont_write_bytecode = False
+
+
+@pytest.fixture(autouse=True)
+def _no_secrets_from_earlier_tests():
+    """A process masks a secret for as long as it lives, in whatever text a later test expects."""
+    masking._secrets.clear()
+    masking._tokens.clear()

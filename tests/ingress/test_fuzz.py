@@ -119,6 +119,7 @@ async def test_frames(caplog):
 
 async def test_link_batches():
     loop, dialled = asyncio.get_running_loop(), Mock()
+    dialled.get_extra_info = {"socket": Mock(family=socket.AF_UNIX)}.get
     loop.set_exception_handler(lambda *_: None)  # The loop ends a link whose parser raises.
     PeerConnection("a", "secret", None, "b", Mock(), Mock(), Mock()).connection_made(dialled)
     hello = dialled.write.call_args.args[0]

@@ -180,7 +180,8 @@ async def test_the_audit_log_has_what_admins_did_and_no_secret(serve_app, app):
     await admin.delete("/_roost/api/secrets/B")
     await roost.http_as(ADA).delete("/_roost/api/secrets/A")
 
-    changes, entries = await log()
+    # A failure is recorded after its answer has left.
+    changes, entries = await eventually(log, lambda found: len(found[0]) >= 3)
     assert changes == [
         ("root", "failed (404): DELETE /_roost/api/secrets/B"),
         ("root", "DELETE /_roost/api/secrets/B"),

@@ -48,7 +48,7 @@ GET /agent/_files/{path}, PUT /agent/_files/{path}
 POST /agent/_files/{path}, DELETE /agent/_files/{path}
 GET /logs, GET /logs/errors, GET /logs/errors/{error_id}
 GET /gateway/models, GET /gateway/log, GET /gateway/totals
-GET /checks
+GET /checks, GET /email, POST /email
 GET /nodes, GET /traces, GET /traces/{id}, GET /traces/{id}/otlp, POST /gateway/v1/{route}
 GET /gateway/keys, POST /gateway/keys, DELETE /gateway/keys/{name}
 GET /workflows, GET /workflows/runs, POST /workflows/runs, GET /workflows/runs/{id}

@@ -51,7 +51,6 @@ async def roost(monkeypatch):
     monkeypatch.setattr(ConnectionPool, "connect", ask_for_sign_in)
     monkeypatch.setattr(McpConnection, "_run", nothing)
     monkeypatch.setattr(connect, "SIGN_IN", f"{__name__}:agree")
-    monkeypatch.setattr(masking, "_tokens", {})
     ADMITTED["access"] = Access.WRITE
     app = App([Room], mcp={"/mcp": Tools}, auth=AUTH)
     settings = Settings(limits=Limits(messages_per_second=5))
