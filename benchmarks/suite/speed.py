@@ -45,13 +45,13 @@ async def _a_socket_each(
         return await throughput(server, [step(socket) for socket in sockets], seconds)
 
 
-@_against_peer(own=2, shared=4, agents=8)
+@_against_peer(own=3, shared=8, agents=8)
 async def write(contender: Contender, *, agents: int = 64, seconds: float = 5) -> Figures:
     """State write, with a socket for each agent."""
     return await _a_socket_each(contender, agents, seconds, counting)
 
 
-@_against_peer(own=2, shared=3, agents=8)
+@_against_peer(own=2, shared=5, agents=8)
 async def insert(contender: Contender, *, agents: int = 64, seconds: float = 5) -> Figures:
     """SQL insert and row count, with a socket for each agent."""
     return await _a_socket_each(

@@ -28,12 +28,12 @@ def raced(**rates):
 
 
 def test_medians_are_set_against_the_peers_with_the_noise(tmp_path):
-    result = raced(own=[1, 250, 9000], shared=[390], peer=[100, 90, 300], peer_again=[110])
+    result = raced(own=[1, 350, 9000], shared=[390], peer=[100, 90, 300], peer_again=[110])
     write_report([result], tmp_path)
     page = (tmp_path / "results.md").read_text(encoding="utf-8")
-    assert "| write | calls/s | own | at least 2 times the peer | 2.5 | 1.1 | met |" in page
-    assert "| write | calls/s | shared | at least 4 times the peer | 3.9 | 1.1 | missed |" in page
-    assert "2.50" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
+    assert "| write | calls/s | own | at least 3 times the peer | 3.5 | 1.1 | met |" in page
+    assert "| write | calls/s | shared | at least 8 times the peer | 3.9 | 1.1 | missed |" in page
+    assert "3.50" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
 
 
 def test_no_target_is_met_by_a_failed_run_or_without_the_peer():
@@ -46,7 +46,7 @@ def test_no_target_is_met_by_a_failed_run_or_without_the_peer():
 
 
 def test_a_verdict_that_the_peers_second_runs_would_overturn_is_withheld():
-    result = raced(own=[250], peer=[100], peer_again=[150])
+    result = raced(own=[350], peer=[100], peer_again=[150])
     assert [result.verdict(target) for target in result.targets] == ["within the noise"]
 
 
