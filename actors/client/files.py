@@ -1,6 +1,7 @@
 """An agent's files, over HTTP. The agent's class must have the feature `ClientFiles`."""
 
 import asyncio
+import builtins
 import os
 import secrets
 from collections.abc import AsyncIterator
@@ -68,7 +69,7 @@ class FilesClient:
         async with self._request(in_url(checked_path(path)), "DELETE", timeout=_SECONDS):
             pass
 
-    async def list(self, prefix: str = "") -> list[File]:
+    async def list(self, prefix: str = "") -> builtins.list[File]:
         """The files whose paths begin with `prefix`, in order of path."""
         files: list[File] = []
         after: str | None = ""

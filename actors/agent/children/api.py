@@ -1,5 +1,6 @@
 """`self.children`, as an agent's code sees it."""
 
+import builtins
 import secrets
 from functools import partial
 from typing import Any, TypeVar
@@ -44,7 +45,7 @@ class Children:
             ownership.delete(self._instance, turn, id, ticket)
         return ticket is not None
 
-    def list(self, cls: type[A] | None = None) -> list[Reference[A]]:
+    def list(self, cls: type[A] | None = None) -> builtins.list[Reference[A]]:
         """All children, or those of one class, in order of kind and name. None is woken."""
         kinds = self._instance.host.app.classes if cls is None else [self._definition(cls).kind]
         tickets = ownership.tickets(self._instance, self._turn()).items()

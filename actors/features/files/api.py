@@ -1,6 +1,7 @@
 """`self.files`, as an agent's code sees it."""
 
 import asyncio
+import builtins
 import io
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -79,7 +80,7 @@ class Files:
         record = self._directory.catalog.find(path := paths.checked_path(path))
         return record.file(path) if record else None
 
-    async def list(self, prefix: str = "") -> list[File]:
+    async def list(self, prefix: str = "") -> builtins.list[File]:
         """The files whose paths begin with `prefix`, in order of path."""
         return list(self._directory.catalog.files(paths.checked_prefix(prefix)))
 

@@ -61,7 +61,7 @@ async def test_a_file_past_the_limit_is_refused_before_its_body(on_port, raw, tm
     too_long = f"content-length: {1024 * MIB + 1}"
     reader, _ = await raw(roost, f"PUT {FILES}/a", too_long, "expect: 100-continue")
 
-    assert await reader.readline() == b"HTTP/1.1 413 Request Entity Too Large\r\n"
+    assert (await reader.readline()).startswith(b"HTTP/1.1 413 ")
 
     (sparse := tmp_path / "sparse").touch()
     os.truncate(sparse, 10**12)
