@@ -17,15 +17,16 @@ def decoded(data: bytes) -> str | None:
     if data.rstrip(b"\0").count(0) <= len(data) // 50:
         with suppress(UnicodeDecodeError):
             return data.decode("utf-8-sig")
-    import charset_normalizer
-
     # With a few accents among ASCII, many encodings fit equally, and this one is the most used.
     is_latin = b"\0" not in data and not _NOT_ASCII_IN_A_ROW.search(data)
+    if is_latin and len(data) < _TOO_SHORT_TO_TELL:
+        return data.decode(_WESTERN, errors="replace")
+    import charset_normalizer
+
     matches = charset_normalizer.from_bytes(data)
     best = matches.best()
     western = next((each for each in matches if _WESTERN in each.could_be_from_charset), None)
-    fits = best is None or (western and western.chaos <= best.chaos + 0.05)
-    if is_latin and (fits or len(data) < _TOO_SHORT_TO_TELL):
+    if is_latin and (best is None or (western and western.chaos <= best.chaos + 0.05)):
         return data.decode(_WESTERN, errors="replace")
     return None if best is None or "\0" in str(best) else str(best)
 
